@@ -1,0 +1,1 @@
+"""gpuclust against its peers. Run ``python -m benchmarks --help``."""

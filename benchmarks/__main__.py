@@ -1,0 +1,44 @@
+"""Time gpuclust against its peers: prints a table, and writes JSON and a plot."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from benchmarks.peers import CPU_PEERS, GPU_PEERS, contenders
+from gpuclust._backend import gpu
+from gpuclust._bench.families import Problem
+from gpuclust._bench.runner import Contenders, cpu_backend, run_tasks
+from gpuclust._bench.tasks import CPU_TASKS, GPU_TASKS, Task, select
+
+
+def main(
+    out: Annotated[Path, typer.Option(help="Folder for the JSON and the plot.")] = Path("results"),
+    only: Annotated[str, typer.Option(help="Run the jobs whose name contains this.")] = "",
+    quick: Annotated[bool, typer.Option("--quick", help="Use a twentieth of the rows.")] = False,
+    on_gpu: Annotated[bool, typer.Option("--gpu", help="Run the GPU jobs and peers.")] = False,
+) -> None:
+    """Time gpuclust against the peers that are installed."""
+    if on_gpu and (obstacle := gpu.obstacle()):
+        raise typer.BadParameter(obstacle, param_hint="--gpu")
+    try:
+        tasks = select(GPU_TASKS if on_gpu else CPU_TASKS, only, quick)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--only") from error
+
+    def rivals(task: Task, problem: Problem) -> Contenders:
+        peers = contenders(GPU_PEERS if on_gpu else CPU_PEERS, task, problem)
+        return peers or cpu_backend(task, problem)
+
+    out.mkdir(parents=True, exist_ok=True)
+    stem = out / ("gpu" if on_gpu else "cpu")
+    records = run_tasks(tasks, "cupy" if on_gpu else "numpy", rivals, stem.with_suffix(".json"))
+    if find_spec("matplotlib"):
+        from benchmarks.plot import plot_ratios
+
+        plot_ratios(records, stem.with_suffix(".png"))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,110 @@
+"""Other libraries' ways of doing each family of jobs. Those that are not installed are left out."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import cluster
+
+from gpuclust._bench.families import Problem
+from gpuclust._bench.tasks import Task
+
+Call = Callable[[], Any]
+
+
+class Peer(NamedTuple):
+    name: str
+    module: str
+    prepare: Callable[[Problem], Call]  # what this does before it gives the call is not timed
+    dtypes: tuple[str, ...] = ("float32", "float64")
+
+
+def _sklearn_kmeans(problem: Problem, **options: Any) -> Call:
+    model = cluster.KMeans(problem.k, random_state=0, **options)
+    return lambda: model.fit(problem.X).cluster_centers_
+
+
+def _sklearn_lloyd(problem: Problem) -> Call:
+    return _sklearn_kmeans(problem, init=problem.start, max_iter=problem.iterations, tol=0)
+
+
+def _faiss_lloyd(problem: Problem) -> Call:
+    import faiss
+
+    def call() -> Any:
+        model = faiss.Kmeans(
+            problem.X.shape[1], problem.k, niter=problem.iterations, max_points_per_centroid=2**30
+        )
+        model.cp.min_points_per_centroid = 1
+        model.train(problem.X, init_centroids=problem.start)
+        model.assign(problem.X)
+        return model.centroids
+
+    return call
+
+
+def _superkmeans_lloyd(problem: Problem) -> Call:
+    """It takes no given start, and its pruning is approximate."""
+    from superkmeans import SuperKMeans
+
+    def call() -> Any:
+        model = SuperKMeans(
+            problem.k,
+            problem.X.shape[1],
+            hierarchical=False,
+            iters=problem.iterations,
+            sampling_fraction=1.0,
+            max_points_per_cluster=len(problem.X),
+            early_termination=False,
+        )
+        centres = model.train(problem.X)
+        model.assign_training_points(problem.X, centres)
+        return centres
+
+    return call
+
+
+def _torch_lloyd(module: str, problem: Problem) -> Call:
+    """flashlib and flash-kmeans, which share this function's name and arguments."""
+    import torch
+
+    fit = __import__(module).batch_kmeans_Euclid
+    X, start = (torch.from_numpy(array[np.newaxis]).cuda() for array in (problem.X, problem.start))
+
+    def call() -> Any:
+        result = fit(X, problem.k, max_iters=problem.iterations, init_centroids=start.clone())
+        return result[1][0].cpu().numpy()
+
+    return call
+
+
+_SINGLE = ("float32",)
+
+CPU_PEERS = {
+    "lloyd": [
+        Peer("scikit-learn", "sklearn", _sklearn_lloyd),
+        Peer("FAISS", "faiss", _faiss_lloyd, _SINGLE),
+        Peer("SuperKMeans", "superkmeans", _superkmeans_lloyd, _SINGLE),
+    ],
+    "kmeans": [Peer("scikit-learn", "sklearn", _sklearn_kmeans)],
+    "kmeans-small": [
+        Peer("scikit-learn n_init=10", "sklearn", partial(_sklearn_kmeans, n_init=10))
+    ],
+}
+
+GPU_PEERS = {
+    "lloyd": [
+        Peer("flashlib", "flashlib", partial(_torch_lloyd, "flashlib"), _SINGLE),
+        Peer("flash-kmeans", "flash_kmeans", partial(_torch_lloyd, "flash_kmeans"), _SINGLE),
+    ],
+}
+
+
+def contenders(peers: dict[str, list[Peer]], task: Task, problem: Problem) -> dict[str, Call]:
+    return {
+        peer.name: peer.prepare(problem)
+        for peer in peers.get(task.family, [])
+        if task.dtype in peer.dtypes and find_spec(peer.module)
+    }

@@ -1,0 +1,29 @@
+"""The classical clustering toolbox, on NumPy or CuPy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpuclust.exceptions import BackendFallbackWarning, JobTooLargeError
+
+if TYPE_CHECKING:
+    from gpuclust._config import show_config
+    from gpuclust.prototypes.kmeans import KMeans
+
+__version__ = "0.1.0"
+__all__ = ["BackendFallbackWarning", "JobTooLargeError", "KMeans", "show_config"]
+
+# Loaded on first use, so that importing the package does not import scikit-learn.
+_HOMES = {
+    "KMeans": "prototypes.kmeans",
+    "show_config": "_config",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpuclust' has no attribute {name!r}")
+    return getattr(import_module(f"gpuclust.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

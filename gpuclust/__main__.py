@@ -1,0 +1,3 @@
+from gpuclust.cli import app
+
+app(prog_name="gpuclust")

@@ -1,0 +1,99 @@
+"""Where a job runs, and in what form its results go back to the caller."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from gpuclust._backend import gpu
+from gpuclust._backend.arrays import Array, Namespace, is_host, namespace, to_host
+from gpuclust._backend.fallback import fall_back
+from gpuclust.exceptions import JobTooLargeError
+
+BACKENDS = ("auto", "numpy", "cupy")
+
+# Multiply-adds from which "auto" moves host data to a GPU. Provisional: not measured on a card.
+GPU_WORTHY_WORK = 10**10
+# The rows, a screening copy of them, and temporaries.
+_GPU_BYTES_PER_INPUT_BYTE = 3
+_DLPACK_CUDA = 2
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A namespace and one of its devices."""
+
+    xp: Namespace = np
+    device: Any = "cpu"
+
+    @classmethod
+    def of(cls, data: Any) -> "Placement":
+        """Where the caller keeps ``data``: NumPy for all that is not an Array API array."""
+        if compat.is_array_api_obj(data) and not (is_host(data) or compat.is_dask_array(data)):
+            return cls(namespace(data), data.device)
+        return cls()
+
+    @property
+    def name(self) -> str:
+        return str(self.xp.__name__.removeprefix("array_api_compat."))
+
+    def active(self) -> AbstractContextManager[Any]:
+        """CuPy launches on its current device, whichever one the arrays are on."""
+        return self.device if self.name == "cupy" else nullcontext()
+
+    def put(self, array: Array, dtype: Any = None) -> Array:
+        """``array`` in this place, copied only if it has to be."""
+        source = Placement.of(array)
+        with self.active():
+            if self.xp is not source.xp:
+                stays_on_gpu = _is_on_cuda(array) and (self.name == "cupy" or source.name == "cupy")
+                array = self.xp.from_dlpack(array) if stays_on_gpu else to_host(array)
+            array = self.xp.asarray(array, device=self.device)
+            return array if dtype is None else self.xp.astype(array, dtype, copy=False)
+
+
+def device_array(data: Any) -> Array | None:
+    """``data`` as an array that is computed on outside NumPy, or None for host data.
+
+    PyTorch, JAX and bare DLPack arrays are viewed through NumPy or CuPy, to get the fused kernels.
+    """
+    if is_host(data) or not hasattr(data, "__dlpack__"):
+        return None
+    foreign = compat.is_torch_array(data) or compat.is_jax_array(data)
+    if compat.is_array_api_obj(data) and not foreign:
+        return data
+    if _is_on_cuda(data) and gpu.obstacle() is None:
+        return gpu.current()[0].from_dlpack(data)
+    return None
+
+
+def place(X: Array, backend: str, work: float) -> Placement:
+    """Choose where to do about ``work`` multiply-adds on ``X``."""
+    here = Placement.of(X)
+    if backend == "numpy":
+        return Placement()
+    if here.name == "cupy":
+        return here
+    if backend == "auto" and (not is_host(X) or work < GPU_WORTHY_WORK or gpu.obstacle()):
+        return here
+    if reason := gpu.obstacle():
+        fall_back(f'backend="cupy" was asked for, but {reason}', "running on the CPU")
+        return Placement()
+
+    card = Placement(*gpu.current())
+    needed = _GPU_BYTES_PER_INPUT_BYTE * X.size * here.xp.finfo(X.dtype).bits // 8
+    free = gpu.free_bytes(card.device)
+    if needed <= free:
+        return card
+    if backend == "auto":
+        return here
+    raise JobTooLargeError(
+        f"This job needs {needed / 1e9:,.1f} GB on the GPU, but {free / 1e9:,.1f} GB is free. "
+        'Use float32, fewer rows, or backend="numpy".'
+    )
+
+
+def _is_on_cuda(array: Any) -> bool:
+    return not is_host(array) and bool(array.__dlpack_device__()[0] == _DLPACK_CUDA)

@@ -1,0 +1,1 @@
+"""The jobs and the timing code behind ``gpuclust bench`` and ``python -m benchmarks``."""

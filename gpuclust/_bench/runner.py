@@ -1,0 +1,118 @@
+"""Running tasks, and reporting each as a ratio to its fastest rival."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust._backend import Placement, gpu
+from gpuclust._bench.families import FAMILIES, Problem, make_problem
+from gpuclust._bench.tasks import Task
+from gpuclust._bench.timing import peak_bytes, race
+from gpuclust._config import configuration
+
+Record = dict[str, Any]
+Contenders = Mapping[str, Callable[[], Any]]
+
+_HEADER = (
+    "| job | time | fastest rival | its time | ratio | aim | objective / rival's | extra memory |\n"
+    "|---|--:|---|--:|--:|--:|--:|--:|"
+)
+
+
+def on_backend(task: Task, problem: Problem, backend: str) -> Callable[[], Any]:
+    """The task's public call. On a GPU the rows are there already, as they are for GPU peers."""
+    run = FAMILIES[task.family].run
+    if backend == "numpy":
+        return partial(run, problem, backend)
+    card = Placement(*gpu.current())
+    resident = replace(problem, X=card.put(problem.X))
+
+    def run_and_wait() -> Any:
+        result = run(resident, backend)
+        card.device.synchronize()
+        return result
+
+    return run_and_wait
+
+
+def cpu_backend(task: Task, problem: Problem) -> Contenders:
+    return {"our CPU backend": on_backend(task, problem, "numpy")}
+
+
+def run_tasks(
+    tasks: Iterable[Task],
+    backend: str,
+    rivals: Callable[[Task, Problem], Contenders],
+    output: Path | None,
+    show_aims: bool = True,
+) -> list[Record]:
+    """Print a Markdown table a row at a time, and rewrite the JSON file after each row."""
+    records: list[Record] = []
+    print(_HEADER)
+    for task in tasks:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            records.append(_measure(task, backend, rivals))
+        print(_table_row(records[-1], show_aims), flush=True)
+        if output:
+            report = {"configuration": configuration(), "backend": backend, "jobs": records}
+            output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+    return records
+
+
+def compare_backends(tasks: Iterable[Task], output: Path | None) -> None:
+    if obstacle := gpu.obstacle():
+        print(f"Timing the CPU alone: {obstacle}.\n")
+        run_tasks(tasks, "numpy", lambda *_: {}, output, show_aims=False)
+    else:
+        print("Timing the GPU against the CPU.\n")
+        run_tasks(tasks, "cupy", cpu_backend, output, False)
+
+
+def _measure(task: Task, backend: str, rivals: Callable[[Task, Problem], Contenders]) -> Record:
+    problem = make_problem(task)
+    ours = on_backend(task, problem, backend)
+    timings = race({"gpuclust": ours, **rivals(task, problem)})
+    others = {name: timing.median for name, timing in timings.items() if name != "gpuclust"}
+    fastest = min(others, key=others.__getitem__, default=None)
+    return {
+        "name": task.name,
+        **asdict(task),
+        "rival": fastest,
+        "ratio": fastest and others[fastest] / timings["gpuclust"].median,
+        "input_bytes": problem.X.nbytes,
+        "peak_host_bytes": peak_bytes(ours),
+        "contenders": {
+            name: {
+                "seconds": timing.median,
+                "all_seconds": [round(seconds, 6) for seconds in timing.seconds],
+                "first_call_seconds": timing.first_call,
+                "objective": FAMILIES[task.family].score(problem, timing.result),
+            }
+            for name, timing in timings.items()
+        },
+    }
+
+
+def _table_row(record: Record, show_aim: bool) -> str:
+    def duration(contender: Record) -> str:
+        return f"{1000 * contender['seconds']:,.1f} ms" + " (busy)" * (not contender["all_seconds"])
+
+    ours, versus = record["contenders"]["gpuclust"], [""] * 5
+    if record["rival"]:
+        rival = record["contenders"][record["rival"]]
+        aim = f"{record['target']:g}x" + " missed" * (record["ratio"] < record["target"])
+        versus = [
+            record["rival"],
+            duration(rival),
+            f"{record['ratio']:.1f}x",
+            aim * show_aim,
+            f"{ours['objective'] / rival['objective']:.5f}",
+        ]
+    memory = f"{record['peak_host_bytes'] / 1e6:,.0f} MB"
+    return "| " + " | ".join([record["name"], duration(ours), *versus, memory]) + " |"

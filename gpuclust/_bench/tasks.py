@@ -1,0 +1,60 @@
+"""Which jobs are timed, at which sizes, and the ratio to the fastest peer that each aims at."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from gpuclust._bench.data import KINDS
+
+
+@dataclass(frozen=True)
+class Task:
+    family: str
+    kind: str
+    n_rows: int
+    width: int
+    n_clusters: int
+    target: float
+    dtype: str = "float32"
+
+    @property
+    def name(self) -> str:
+        shape = f"{self.n_rows} x {self.width}, k={self.n_clusters}"
+        return f"{self.family} {shape}, {self.kind}" + ", float64" * (self.dtype == "float64")
+
+
+def _each_kind(
+    family: str, n_rows: int, width: int, n_clusters: int, target: float, dtype: str = "float32"
+) -> list[Task]:
+    return [Task(family, kind, n_rows, width, n_clusters, target, dtype) for kind in KINDS]
+
+
+CPU_TASKS = [
+    *_each_kind("lloyd", 1_000_000, 8, 32, 2.5),
+    Task("lloyd", "blobs", 200_000, 128, 256, 2.5),
+    Task("lloyd", "embedding", 200_000, 128, 256, 2.5),
+    Task("lloyd", "noise", 200_000, 128, 256, 2),
+    *_each_kind("lloyd", 50_000, 768, 512, 2),
+    *_each_kind("lloyd", 200_000, 16, 64, 2, "float64"),
+    Task("lloyd", "embedding", 300_000, 37, 100, 2),
+    Task("lloyd", "noise", 100_000, 203, 50, 2, "float64"),
+    *_each_kind("kmeans", 100_000, 5, 8, 1),
+    *_each_kind("kmeans", 200_000, 50, 100, 1),
+    Task("kmeans-small", "blobs", 150, 4, 3, 1, "float64"),
+]
+
+GPU_TASKS = [
+    Task("lloyd", "blobs", 10_000_000, 16, 64, 2),
+    Task("lloyd", "embedding", 1_000_000, 128, 1024, 2),
+    Task("lloyd", "embedding", 1_000_000, 128, 1024, 2, "float64"),
+    Task("kmeans", "embedding", 1_000_000, 50, 100, 2),
+    Task("lloyd", "embedding", 1_000_000, 768, 4096, 2),
+]
+
+
+def select(tasks: Iterable[Task], only: str, quick: bool) -> list[Task]:
+    chosen = [task for task in tasks if only in task.name]
+    if not chosen:
+        raise ValueError(f"no job has {only!r} in its name")
+    if quick:
+        return [replace(t, n_rows=max(t.n_rows // 20, min(t.n_rows, 2000))) for t in chosen]
+    return chosen

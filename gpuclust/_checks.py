@@ -1,0 +1,99 @@
+"""Checks of what users pass in, with errors that name the cause and the way out."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array, check_random_state
+
+from gpuclust._backend import Array, device_array, namespace, to_host
+
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+
+
+def as_table(data: Any, name: str = "X") -> Array:
+    """``data`` as a non-empty 2-D float32 or float64 array. Its values are not looked at."""
+    if scipy.sparse.issparse(data):
+        raise TypeError(
+            f"{name} is sparse, and gpuclust works on dense data. Pass {name}.toarray(), or reduce "
+            "it first with sklearn.decomposition.TruncatedSVD."
+        )
+    if np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked values. Drop those rows or fill them in.")
+    if (array := device_array(data)) is None:
+        array = _host_table(data, name)
+    xp = namespace(array)
+    if xp.isdtype(array.dtype, "complex floating"):
+        raise ValueError(f"Complex data not supported: give {name} real and imaginary columns.")
+    if array.ndim != 2 or 0 in array.shape:
+        raise ValueError(
+            f"{name} must be a 2-D array with at least one row and one column, but its shape is "
+            f"{array.shape}."
+        )
+    single = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32
+    dtype = xp.float32 if single else xp.float64
+    return (
+        np.require(np.asarray(array), dtype, ["C", "A"])
+        if xp is np
+        else xp.astype(array, dtype, copy=False)
+    )
+
+
+def _host_table(data: Any, name: str) -> Array:
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+        data = to_host(data)
+    if type(data) is np.ndarray and data.dtype.kind in "biuf" and data.ndim == 2 and data.size:
+        return data
+    dtypes = [np.float64, np.float32, np.float16]
+    return check_array(data, dtype=dtypes, order="C", ensure_all_finite=False, input_name=name)
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Host float64 weights, or None for equal ones."""
+    if sample_weight is None:
+        return None
+    if hasattr(sample_weight, "__dlpack__"):
+        sample_weight = to_host(sample_weight)
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows and needs one "
+            "weight for each."
+        )
+    if not (weights.min() >= 0 and weights.max() < np.inf):
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("sample_weight is all zero: at least one weight must be above zero.")
+    return weights
+
+
+def as_generator(random_state: Seed) -> np.random.Generator:
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        # Like scikit-learn, follow np.random.seed when no seed is given.
+        return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1, size=4))
+    return np.random.default_rng(whole_number("random_state", random_state, least=0))
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def real_number(name: str, value: Any, least: float = 0.0) -> float:
+    if not isinstance(value, Real) or not least <= float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number of at least {least:g}, not {value!r}.")
+    return float(value)
+
+
+def one_of(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+    return value

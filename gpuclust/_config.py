@@ -1,0 +1,41 @@
+"""What this installation will run on."""
+
+import os
+import platform
+from importlib.metadata import version
+
+import gpuclust
+from gpuclust._backend import gpu
+from gpuclust._backend.placement import GPU_WORTHY_WORK
+from gpuclust._kernels.cpu.threads import thread_count
+from gpuclust._ops.forms import has_triton
+
+
+def configuration() -> dict[str, str]:
+    from gpuclust._kernels.cpu.llvm import REGISTER_BITS  # imports Numba, which takes a while
+
+    if obstacle := gpu.obstacle():
+        cards = {"GPU": f"none: {obstacle}", 'backend="auto"': "always the CPU"}
+    else:
+        cards = {f"GPU {index}": card for index, card in enumerate(gpu.describe())}
+        cards["GPU kernels"] = (
+            f"Triton {version('triton')} for float32 on sm_80 and later, otherwise portable"
+            if has_triton()
+            else "portable (Triton is not installed)"
+        )
+        cards['backend="auto"'] = f"the GPU from {GPU_WORTHY_WORK:.0e} multiply-adds"
+    return {
+        "gpuclust": gpuclust.__version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "NumPy": version("numpy"),
+        "CPU kernels": f"Numba {version('numba')}, {REGISTER_BITS}-bit vectors",
+        "CPU threads": str(thread_count()),
+        **cards,
+        "Fallbacks": "errors" if os.environ.get("GPUCLUST_STRICT") == "1" else "warnings",
+    }
+
+
+def show_config() -> None:
+    """Print the devices, kernels and threads that gpuclust will use."""
+    for name, value in configuration().items():
+        print(f"{name:<16}{value}")

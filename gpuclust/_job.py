@@ -1,0 +1,54 @@
+"""One public call, from the caller's table to results in the caller's kind of array."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from gpuclust._backend import BACKENDS, Array, Placement, place
+from gpuclust._checks import as_table, as_weights, one_of
+from gpuclust._ops.forms import pair_work, watch_forms
+from gpuclust._rows import ResidentRows, Rows
+from gpuclust._rows.summary import Summary, summarise
+
+
+@dataclass(frozen=True)
+class Job:
+    """Checked rows, in the place where the work is done."""
+
+    X: Array
+    weights: Array | None
+    rows: Rows
+    summary: Summary
+    site: Placement
+    home: Placement
+    fused: set[str]
+
+    def take(self, parameters: Array) -> Array:
+        """Parameters from anywhere, beside the rows and in their dtype."""
+        return self.site.put(parameters, self.X.dtype)
+
+    def give(self, result: Array) -> Array:
+        """A result as the kind of array that the caller passed in."""
+        return self.home.put(result)
+
+
+@contextmanager
+def start_job(
+    data: Any, backend: str, *, meetings: float, sample_weight: Any = None, like: Array = None
+) -> Iterator[Job]:
+    """Check ``data`` and move it to the backend.
+
+    ``meetings`` is about how many points each row will be compared with in all. Float32 rows are
+    widened if the parameters that they will meet, ``like``, are float64.
+    """
+    one_of("backend", backend, BACKENDS)
+    X = as_table(data)
+    weights = as_weights(sample_weight, X.shape[0])
+    site = place(X, backend, pair_work(X.shape[0], int(meetings), X.shape[1]))
+    with site.active(), watch_forms() as fused:
+        wider = like is not None and Placement.of(like).xp.finfo(like.dtype).bits == 64
+        X = site.put(X, site.xp.float64 if wider else None)
+        weights = None if weights is None else site.put(weights)
+        rows = ResidentRows(X, weights)
+        yield Job(X, weights, rows, summarise(rows), site, Placement.of(data), fused)

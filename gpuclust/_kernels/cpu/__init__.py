@@ -1,0 +1,1 @@
+"""Serial Numba kernels on explicit vectors, and the threads that run them over rows."""

@@ -1,0 +1,56 @@
+"""How kernels are compiled and cached, and how arrays are handed to them."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from gpuclust._backend import Array
+from gpuclust._kernels.cpu.llvm import CACHE_LINE
+
+# Kernels allocate nothing, so they do without reference counts (`_nrt`).
+OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+INLINED = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep the machine code on disk."""
+    # Numba notices changes to the function's own file only. Its cache is filed by name, so a
+    # name that depends on all the helpers' files can never find stale code.
+    function.__qualname__ += f"_{_SOURCES}"
+    try:
+        return numba.njit(cache=True, **OPTIONS)(function)
+    except RuntimeError:  # neither the package nor the user's cache folder is writable
+        return numba.njit(**OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(**INLINED)(function)
+
+
+def frozen(array: Array) -> Array:
+    """A contiguous read-only view, so that one compiled variant serves every caller's arrays."""
+    view = np.require(np.asarray(array), requirements=["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros that start on a cache line, as vectors that straddle two are slow."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    return raw[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

@@ -1,0 +1,111 @@
+"""The host's vector registers, and the LLVM idioms that `simd` and `tiles` are made of."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import config
+from numba.core import cgutils, codegen
+
+_features = config.CPU_FEATURES
+FEATURES = (codegen.get_host_cpu_features() if _features is None else _features).split(",")
+REGISTER_BITS = 512 if "+avx512bw" in FEATURES else 256 if "+avx2" in FEATURES else 128
+CACHE_LINE = 64
+
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    order = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
+
+
+def splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    vector = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, INT32(0))
+    return shuffle(builder, vector, vector, [0] * lanes)
+
+
+def halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    return [shuffle(builder, vector, vector, range(at, at + half)) for at in (0, half)]
+
+
+def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def type_suffix(vector_type: Any) -> str:
+    return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
+
+
+def lanewise(builder: Any, name: str, *args: Any) -> Any:
+    """Call an LLVM intrinsic, such as sqrt, whose arguments and result have one vector type."""
+    return call(builder, f"llvm.{name}.{type_suffix(args[0].type)}", args[0].type, *args)
+
+
+def convert(builder: Any, vector: Any, element: Any) -> Any:
+    source, target = vector.type.element, ir.VectorType(element, vector.type.count)
+    if source == element:
+        return vector
+    if isinstance(source, ir.IntType):
+        return builder.sitofp(vector, target)
+    if isinstance(element, ir.IntType):
+        whole = builder.fptosi(vector, ir.VectorType(INT32, target.count))
+        return builder.trunc(whole, target)
+    widens = isinstance(element, ir.DoubleType)
+    return builder.fpext(vector, target) if widens else builder.fptrunc(vector, target)
+
+
+def lanes_below(builder: Any, count: Any, lanes: int) -> Any:
+    """A mask of the first ``count`` lanes."""
+    capped = builder.select(builder.icmp_signed("<", count, INT64(lanes)), count, INT64(lanes))
+    positions = ir.VectorType(INT32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", positions, splat(builder, builder.trunc(capped, INT32), lanes))
+
+
+class Memory:
+    """A C-contiguous Numba array, indexed as if it were flat."""
+
+    def __init__(self, context: Any, builder: Any, array_type: Any, value: Any) -> None:
+        self._context, self._builder = context, builder
+        self._array = context.make_array(array_type)(context, builder, value)
+        self.element = context.get_data_type(array_type.dtype)
+
+    def pointer(self, at: Any, count: Any = None) -> Any:
+        """The address of item ``at``. ``NUMBA_BOUNDSCHECK=1`` checks ``count`` items from there."""
+        builder = self._builder
+        if self._context.enable_boundscheck:
+            last = at if count is None else builder.add(at, builder.sub(count, INT64(1)))
+            for index in (at, last):
+                cgutils.do_boundscheck(self._context, builder, index, self._array.nitems)
+        return builder.gep(self._array.data, [at], inbounds=True)
+
+    def _vector_pointer(self, at: Any, lanes: int, count: Any) -> Any:
+        vector_type = ir.VectorType(self.element, lanes)
+        return self._builder.bitcast(self.pointer(at, count), vector_type.as_pointer())
+
+    def item(self, at: Any) -> Any:
+        return self._builder.load(self.pointer(at))
+
+    def load(self, at: Any, lanes: int) -> Any:
+        return self._builder.load(self._vector_pointer(at, lanes, INT64(lanes)), align=1)
+
+    def load_first(self, at: Any, lanes: int, count: Any) -> Any:
+        """Up to ``count`` items, then zeros. Memory beyond them is not touched."""
+        builder, vector_type = self._builder, ir.VectorType(self.element, lanes)
+        touched = builder.select(builder.icmp_signed("<", count, INT64(lanes)), count, INT64(lanes))
+        return call(
+            builder,
+            f"llvm.masked.load.{type_suffix(vector_type)}.p0",
+            vector_type,
+            self._vector_pointer(at, lanes, touched),
+            INT32(1),
+            lanes_below(builder, count, lanes),
+            vector_type(None),
+        )
+
+    def store(self, at: Any, vector: Any) -> None:
+        lanes = vector.type.count
+        pointer = self._vector_pointer(at, lanes, INT64(lanes))
+        self._builder.store(convert(self._builder, vector, self.element), pointer, align=1)

@@ -1,0 +1,24 @@
+"""From a mask of lanes to a list of the rows that need more work."""
+
+import numpy as np
+
+from gpuclust._backend import Array
+from gpuclust._kernels.cpu import simd
+from gpuclust._kernels.cpu.compiler import inlined
+from gpuclust._kernels.cpu.simd import LANES
+
+
+@inlined
+def first_lanes(count: int) -> int:
+    """The bits of the first ``count`` lanes."""
+    return (1 << min(count, LANES)) - 1
+
+
+@inlined
+def enqueue(queue: Array, waiting: int, row: int, lanes: int) -> int:
+    """Append ``row`` plus each set bit of ``lanes``, and give the queue's new length."""
+    while lanes:
+        queue[np.uint64(waiting)] = row + simd.lowest_bit(lanes)
+        waiting += 1
+        lanes &= lanes - 1
+    return waiting

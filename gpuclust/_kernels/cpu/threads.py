@@ -1,0 +1,78 @@
+"""Running serial kernels over spans of rows, on as many threads as the user allows.
+
+Numba's own ``parallel=True`` is avoided: its OpenMP layer kills forked children, and its
+workqueue layer aborts when called from several threads.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+
+# Multiply-adds in one call of a kernel: enough to repay waking a thread, and never so many that
+# Ctrl-C has to wait.
+_LEAST_WORK = 1 << 22
+_MOST_WORK = 1 << 30
+_SPANS_PER_THREAD = 4
+
+
+@cache
+def _limits() -> tuple[int, list[Any]]:
+    pools = ThreadpoolController()
+    chosen = pools.select(user_api="openmp").lib_controllers or pools.lib_controllers
+    return joblib.cpu_count(), chosen
+
+
+def thread_count() -> int:
+    """Follows OpenMP's limit, which ``OMP_NUM_THREADS``, threadpoolctl and joblib all set."""
+    cores, pools = _limits()
+    return int(min([cores, *(pool.num_threads or cores for pool in pools)]))
+
+
+@cache
+def _executor() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_limits()[0], thread_name_prefix="gpuclust")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)
+
+
+def balanced_span(n_rows: int, work_per_row: int, multiple: int = 1) -> int:
+    """Rows for one call of a kernel whose result does not depend on how rows are divided."""
+    even_share = n_rows * work_per_row / (_SPANS_PER_THREAD * thread_count())
+    work = min(max(even_share, _LEAST_WORK), _MOST_WORK)
+    return (int(work / work_per_row) // multiple + 1) * multiple
+
+
+def over_spans(task: Callable[[int, int], Result], n_rows: int, span: int) -> list[Result]:
+    """``task(start, stop)`` for each ``span`` rows, with the results in row order."""
+    starts = range(0, n_rows, span)
+    if len(starts) == 1:
+        return [task(0, n_rows)]
+    waiting = list(reversed(starts))
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        while True:
+            try:
+                start = waiting.pop()
+            except IndexError:
+                return
+            results[start] = task(start, min(start + span, n_rows))
+
+    helpers = [_executor().submit(work) for _ in range(min(thread_count(), len(starts)) - 1)]
+    try:
+        work()
+    finally:
+        waiting.clear()  # after an error or Ctrl-C, helpers stop at the end of their span
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[start] for start in starts]

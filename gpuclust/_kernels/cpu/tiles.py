@@ -1,0 +1,148 @@
+"""The tile routine that all CPU kernels share: a panel of rows against a few columns.
+
+A panel holds one vector's worth of rows, transposed, so that each row has a lane and reductions
+over columns never cross lanes. A tile is ``COLUMNS`` vectors that stay in registers.
+"""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from gpuclust._backend import Array
+from gpuclust._kernels.cpu import llvm
+from gpuclust._kernels.cpu.compiler import aligned, round_up
+from gpuclust._kernels.cpu.llvm import INT32, INT64, REGISTER_BITS, Memory
+from gpuclust._kernels.cpu.simd import LANES, Vector, intrinsic
+
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+# Half of the registers hold the tile. x86 has 16 of them before AVX-512.
+COLUMNS = 4 if _IS_X86 and REGISTER_BITS < 512 else 8
+
+
+def new_panel(depth: int, dtype: Any) -> Array:
+    """Room for `pack` to write rows of ``depth`` items."""
+    return aligned((round_up(depth, LANES // 2), LANES * 4 // dtype().itemsize), dtype)
+
+
+def _transposed(builder: Any, square: list[Any]) -> list[Any]:
+    """Swap ever smaller off-diagonal blocks of a square of registers."""
+    side = len(square)
+    for block in (side >> level for level in range(1, side.bit_length())):
+        upper = [lane + side - block if lane & block else lane for lane in range(side)]
+        lower = [lane + block for lane in upper]
+        for row in (row for row in range(side) if not row & block):
+            pair = square[row], square[row + block]
+            square[row] = llvm.shuffle(builder, *pair, upper)
+            square[row + block] = llvm.shuffle(builder, *pair, lower)
+    return square
+
+
+@intrinsic
+def pack(typing: Any, panel: Any, X: Any, rows: Any, at: Any, origin: Any, scale: Any) -> Any:
+    """Fill the panel with ``X[rows[at:]]``, as ``(x - origin) * scale`` unless those are None."""
+    lanes = Vector(panel.dtype).lanes
+    side = lanes // 2
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source, queue = (
+            Memory(context, builder, signature.args[i], args[i]) for i in range(3)
+        )
+        width = builder.extract_value(context.make_array(X)(context, builder, args[1]).shape, 1)
+        with (
+            cgutils.for_range_slice(builder, INT64(0), INT64(lanes), INT64(side)) as (lane, _),
+            cgutils.for_range_slice(builder, INT64(0), width, INT64(side)) as (column, _),
+        ):
+            left = builder.sub(width, column)
+            square = []
+            for offset in range(side):
+                row = queue.item(builder.add(builder.add(args[3], lane), INT64(offset)))
+                start = builder.add(builder.mul(builder.zext(row, INT64), width), column)
+                square.append(source.load_first(start, side, left))
+            if origin != types.none:
+                centre = Memory(context, builder, origin, args[4]).load_first(column, side, left)
+                factor = llvm.splat(builder, context.cast(builder, args[5], scale, X.dtype), side)
+                square = [builder.fmul(builder.fsub(x, centre), factor) for x in square]
+            square = [llvm.convert(builder, x, target.element) for x in square]
+            for offset, vector in enumerate(_transposed(builder, square)):
+                line = builder.mul(builder.add(column, INT64(offset)), INT64(lanes))
+                target.store(builder.add(line, lane), vector)
+
+    return types.void(panel, X, rows, types.int64, origin, scale), lower
+
+
+def _tile_routine(step: Callable[[Any, Any, Any, Any], Any]) -> Any:
+    """Build ``tile(panel, Y, first)``, which folds ``step`` over the panel and ``Y[first:]``.
+
+    Past the end of Y, its last row stands in.
+    """
+
+    def typer(typing: Any, panel: Any, Y: Any, first: Any) -> Any:
+        vector = Vector(panel.dtype)
+        tile = types.UniTuple(vector, COLUMNS)
+
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            rows, columns = (
+                Memory(context, builder, panel, args[0]),
+                Memory(context, builder, Y, args[1]),
+            )
+            shape = context.make_array(Y)(context, builder, args[1]).shape
+            count, depth = cgutils.unpack_tuple(builder, shape)
+            last = builder.sub(count, INT64(1))
+            starts = []
+            for offset in range(COLUMNS):
+                row = builder.add(args[2], INT64(offset))
+                row = builder.select(builder.icmp_signed("<", row, last), row, last)
+                starts.append(builder.mul(row, depth))
+            zeros = context.get_value_type(vector)(None)
+            totals = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
+            with cgutils.for_range(builder, depth) as loop:
+                x = rows.load(builder.mul(loop.index, INT64(vector.lanes)), vector.lanes)
+                for start, total in zip(starts, totals, strict=True):
+                    y = columns.item(builder.add(start, loop.index))
+                    builder.store(step(builder, builder.load(total), x, y), total)
+            return context.make_tuple(builder, tile, [builder.load(total) for total in totals])
+
+        return tile(panel, Y, types.int64), lower
+
+    return intrinsic(typer)
+
+
+def _add_squared_gap(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    gap = builder.fsub(x, llvm.splat(builder, y, x.type.count))
+    return llvm.lanewise(builder, "fmuladd", gap, gap, total)
+
+
+def _add_int16_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Each int32 lane holds two int16: x86 multiplies and adds both in one instruction."""
+    register = ir.VectorType(INT32, LANES // 2)
+    shorts = ir.VectorType(ir.IntType(16), LANES)
+    right = builder.bitcast(llvm.splat(builder, y, register.count), shorts)
+
+    def products(left: Any) -> Any:
+        if _IS_X86:
+            name = {512: "avx512.pmaddw.d.512", 256: "avx2.pmadd.wd", 128: "sse2.pmadd.wd"}
+            return llvm.call(builder, f"llvm.x86.{name[REGISTER_BITS]}", register, left, right)
+        wide = builder.mul(*(builder.sext(v, ir.VectorType(INT32, LANES)) for v in (left, right)))
+        return builder.add(*(llvm.shuffle(builder, wide, wide, range(i, LANES, 2)) for i in (0, 1)))
+
+    low, high = (products(builder.bitcast(half, shorts)) for half in llvm.halves(builder, x))
+    return builder.add(total, llvm.shuffle(builder, low, high, range(LANES)))
+
+
+squared_gaps = _tile_routine(_add_squared_gap)
+int16_products = _tile_routine(_add_int16_pair_products)
+
+
+@intrinsic
+def column_of(typing: Any, tile: Any, index: Any) -> Any:
+    """``tile[index]``, in a form that LLVM dissolves when it unrolls the loop."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        spilled = cgutils.alloca_once_value(builder, args[0])
+        return builder.load(builder.gep(spilled, [INT64(0), args[1]], inbounds=True))
+
+    return tile.dtype(tile, types.int64), lower

@@ -1,0 +1,1 @@
+"""Triton kernels for float32 rows, launched on CuPy arrays without PyTorch."""

@@ -1,0 +1,1 @@
+"""The operations that methods are built from: each a contract, a portable form and a dispatch."""

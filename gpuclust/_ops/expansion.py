@@ -1,0 +1,31 @@
+"""Squared distances as |x|^2 - 2 x.y + |y|^2, with the means to catch and mend its errors.
+
+The expansion is one matrix product, which is why the portable forms use it. It cancels when two
+points are close to each other and far from the origin.
+"""
+
+from gpuclust._backend import Array, as_float64, chunks, namespace
+
+_TINY_TABLE = 1 << 14
+
+
+def is_tiny(X: Array, Y: Array) -> bool:
+    """Whether taking all differences costs less than preparing the expansion."""
+    return bool(X.shape[0] * Y.shape[0] * X.shape[1] <= _TINY_TABLE)
+
+
+def all_exact_squares(X: Array, Y: Array) -> Array:
+    """The float64 table of squared distances, from differences. Takes n x m x d memory."""
+    gaps = as_float64(X)[:, None, :] - as_float64(Y)[None, :, :]
+    return namespace(X).vecdot(gaps, gaps)
+
+
+def exact_squares(X: Array, Y: Array, wanted: Array) -> Array:
+    """``all_exact_squares(X, Y)[wanted]``, without computing the other entries."""
+    xp = namespace(X)
+    rows, columns = xp.nonzero(wanted)
+    squares = xp.empty(rows.shape, dtype=xp.float64, device=X.device)
+    for part in chunks(rows.shape[0], X.shape[1], X):
+        gaps = as_float64(xp.take(X, rows[part], axis=0)) - xp.take(Y, columns[part], axis=0)
+        squares[part] = xp.vecdot(gaps, gaps)
+    return squares

@@ -1,0 +1,58 @@
+"""The nearest centre to each row.
+
+"Nearest" means the least float64 sum of squared differences, and the lowest index among equals.
+Every form screens in lower precision with a bound on its error, and recomputes from differences
+whatever that bound leaves in doubt, so all forms give the same labels.
+"""
+
+from typing import Any
+
+from gpuclust._backend import Array, central_point, chunks, may_be_any, namespace
+from gpuclust._ops.expansion import all_exact_squares, exact_squares, is_tiny
+from gpuclust._ops.forms import operation, pair_work
+
+
+@operation(
+    work=lambda X, centres, memory=None: pair_work(X.shape[0], *centres.shape),
+    # A twinned centre puts its rows through the recheck.
+    trial=lambda form, X: form(X, namespace(X).concat([X[:140, :], X[:20, :]])),
+)
+def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> Array:
+    """For each row of X (n, d), the int32 index of the nearest row of ``centres`` (k, d).
+
+    Calls on the same X may share a ``memory``, at first empty. That changes only their speed.
+    """
+    xp = namespace(X)
+    if is_tiny(X, centres):
+        return xp.astype(xp.argmin(all_exact_squares(X, centres), axis=1), xp.int32)
+
+    limits = xp.finfo(X.dtype)
+    rounding = (X.shape[1] + 8) * float(limits.eps)  # bounds the error over |x|^2 + |c|^2
+    origin = central_point(centres)
+    columns = centres - origin
+    column_norms = xp.vecdot(columns, columns)
+    columns = -2 * columns.T
+
+    labels = xp.empty(X.shape[0], dtype=xp.int32, device=X.device)
+    for part in chunks(X.shape[0], max(centres.shape), X):
+        rows = X[part, :] - origin
+        lowest = rows @ columns
+        lowest += (1 - rounding) * column_norms
+        best = xp.argmin(lowest, axis=1)
+        slack = 2 * rounding * (xp.vecdot(rows, rows) + xp.take(column_norms, best))
+        reach = xp.take_along_axis(lowest, best[:, None], axis=1)
+        reach += slack[:, None] + limits.smallest_normal / limits.eps
+        # Written so that the NaN and infinities of an overflow rule nothing out.
+        in_reach = ~((lowest > reach) & xp.isfinite(reach))
+        doubtful = xp.count_nonzero(in_reach, axis=1) > 1
+        if may_be_any(doubtful):
+            best[doubtful] = _settle(X[part, :][doubtful], centres, in_reach[doubtful])
+        labels[part] = xp.astype(best, xp.int32)
+    return labels
+
+
+def _settle(X: Array, centres: Array, candidates: Array) -> Array:
+    xp = namespace(X)
+    squares = xp.full(candidates.shape, xp.inf, dtype=xp.float64, device=X.device)
+    squares[candidates] = exact_squares(X, centres, candidates)
+    return xp.argmin(squares, axis=1)

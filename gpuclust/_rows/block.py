@@ -1,0 +1,69 @@
+"""What every source of rows offers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from gpuclust._backend import Array
+from gpuclust._ops.partition import Partition
+
+Statistics = TypeVar("Statistics")
+
+
+@dataclass
+class Block:
+    """Consecutive rows on one device."""
+
+    X: Array
+    weights: Array | None = None  # float64; None stands for all ones
+
+    @cached_property
+    def partition(self) -> Partition:
+        """Labels and bounds from earlier passes. Only a cache: a source may drop it any time."""
+        return Partition(self.X, self.weights)
+
+    def weighted(self, values: Array) -> Array:
+        """One value for each row, times that row's weight."""
+        return values if self.weights is None else values * self.weights
+
+
+class Sample(NamedTuple):
+    """Rows drawn with replacement, and weights under which their sums estimate those of all."""
+
+    X: Array
+    weights: Array
+
+
+class Rows(Protocol):
+    """A table of finite float32 or float64 values, and the weight of each row."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def first(self) -> Array:
+        """The first row, (1, d). Its dtype and device are those that parameters should have."""
+
+    def fold(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+        """``function(block, *args)`` for every block, added up in row order."""
+
+    def map(self, function: Callable[..., Array], *args: Any) -> Array:
+        """``function(block, *args)``, which has an entry for each row, for all the rows."""
+
+    def draw(
+        self,
+        count: int,
+        rng: np.random.Generator,
+        importance: Callable[..., Array] | None = None,
+        *args: Any,
+    ) -> Sample:
+        """``count`` rows, with chances in proportion to weight times ``importance(block, *args)``.
+
+        If there are no more rows than that, all of them. Rows of no importance may get weight 0.
+        """
+
+    def draw_distinct(self, count: int, rng: np.random.Generator) -> Array:
+        """``count`` rows without replacement, with chances in proportion to weight."""

@@ -1,0 +1,72 @@
+"""One pass over the rows that gives their mean and spread, and shows up bad values."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust._backend import Array, as_float64, namespace, read, row_chunks
+from gpuclust._ops.group_sums import GroupSums, group_sums
+from gpuclust._rows.block import Block, Rows
+
+# Squares of these, times any count of rows, still fit in float64.
+_LEAST_SPREAD, _MOST_SPREAD = 1e-140, 1e140
+
+
+class Summary(NamedTuple):
+    weight: float
+    variance: float  # the mean over columns
+
+
+@np.errstate(all="ignore")
+def summarise(rows: Rows, name: str = "X") -> Summary:
+    """Raises ValueError unless the values are finite and their distances can be squared."""
+    anchor = rows.fold(_heaviest_row)[0]
+    sums = rows.fold(_overall_sums, anchor)
+    about_mean = sums.shifted(sums.mean_offsets())
+    weight, raw, squares = read(sums.weights[0], sums.squares[0], about_mean.squares[0])
+    if not _LEAST_SPREAD < math.sqrt(raw / weight) < _MOST_SPREAD:
+        _explain(rows.fold(_oddities, anchor), name)
+    return Summary(weight, max(squares, 0.0) / weight / rows.shape[1])
+
+
+def _heaviest_row(block: Block) -> list[Array]:
+    if block.weights is None:
+        return [as_float64(block.X[:1, :])]
+    xp = namespace(block.X)
+    return [as_float64(xp.take(block.X, xp.argmax(block.weights, keepdims=True), axis=0))]
+
+
+def _overall_sums(block: Block, anchor: Array) -> GroupSums:
+    xp = namespace(block.X)
+    labels = xp.zeros(block.X.shape[0], dtype=xp.int32, device=block.X.device)
+    return group_sums(block.X, labels, anchor, block.weights)
+
+
+def _oddities(block: Block, anchor: Array) -> list[tuple[float, ...]]:
+    """For each chunk: its count of NaN, of infinities, and its widest gap from the anchor."""
+    xp, found = namespace(block.X), []
+    for part in row_chunks(block.X):
+        values = block.X[part, :]
+        gaps = xp.abs(values / 2 - anchor / 2)
+        counts = xp.count_nonzero(xp.isnan(values)), xp.count_nonzero(xp.isinf(values))
+        found.append(tuple(read(*counts, xp.max(gaps))))
+    return found
+
+
+def _explain(oddities: list[tuple[float, ...]], name: str) -> None:
+    nans, infinities, gaps = zip(*oddities, strict=True)
+    if any(nans):
+        raise ValueError(
+            f"{name} contains NaN ({sum(nans):,.0f} values). Drop those rows or fill them in, "
+            "for instance with sklearn.impute.SimpleImputer."
+        )
+    if any(infinities):
+        raise ValueError(
+            f"{name} contains infinity ({sum(infinities):,.0f} values). Drop or clip those rows."
+        )
+    if max(gaps) and not _LEAST_SPREAD < max(gaps) < _MOST_SPREAD:
+        raise ValueError(
+            f"The rows of {name} are up to {2 * max(gaps):.0e} apart, and float64 can square "
+            f"only distances from {_LEAST_SPREAD:.0e} to {_MOST_SPREAD:.0e}. Change the unit."
+        )

@@ -1,0 +1,220 @@
+"""The k-means estimator."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust._backend import Array, read, warn
+from gpuclust._checks import Seed, as_generator, as_table, one_of, real_number, whole_number
+from gpuclust._estimator import Estimator
+from gpuclust._job import Job
+from gpuclust._ops.distances import distances, require_table
+from gpuclust._progress import progress_bar
+from gpuclust._rows import Block, ResidentRows, Rows
+from gpuclust._rows.summary import summarise
+from gpuclust.prototypes import assignment, seeding
+from gpuclust.prototypes.geometry import GEOMETRIES, Geometry
+from gpuclust.prototypes.lloyd import Descent, Settings, lloyd
+from gpuclust.prototypes.relocation import relocate
+
+_SEEDINGS = {"k-means++": seeding.kmeans_plus_plus, "random": seeding.random_rows}
+_ALGORITHMS = ("auto", "lloyd", "elkan")
+_USUAL_PASSES = 30
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """Find the centres that leave the least sum of squared distances from rows to centres.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
+        The starting centres. A callable is called as ``init(X, n_clusters, random_state=...)``.
+    n_init : int or "auto", default="auto"
+        How many starts to try; the best is kept. "auto" is 10 for "random" and callable starts
+        without relocation, and otherwise 1.
+    max_iter : int, default=300
+        The most iterations in one descent. Reaching it warns.
+    tol : float, default=1e-4
+        A descent ends when the centres' squared moves add up to no more than ``tol`` times the
+        mean variance of the columns.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, Generator, RandomState or None
+    copy_x : bool, default=True
+        Has no effect, as X is never changed.
+    algorithm : {"auto", "lloyd", "elkan"}, default="auto"
+        "auto" is Lloyd's algorithm with centre relocation, which escapes most local minima; it is
+        plain Lloyd when ``init`` is an array. "lloyd" and "elkan" are both plain Lloyd.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        With "cosine", centres have unit length, and distances and ``inertia_`` are 1 - cos.
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, n_features)
+    labels_ : array of shape (n_samples,)
+        Always equal to ``predict(X)``.
+    inertia_ : float
+        The weighted sum of squared distances to the nearest of ``cluster_centers_``.
+    n_iter_ : int
+        Iterations of the last descent.
+    backend_ : str
+        Where the fit ran.
+    kernels_ : {"fused", "portable"}
+        Whether compiled kernels took part.
+
+    Examples
+    --------
+    >>> KMeans(2, random_state=0).fit([[0, 0], [0, 2], [9, 0], [9, 2]]).inertia_
+    4.0
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: str | Array | Callable[..., Array] = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        copy_x: bool = True,
+        algorithm: str = "auto",
+        metric: str = "euclidean",
+        backend: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.metric = metric
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. A weight of 2 counts a row twice."""
+        n_clusters = whole_number("n_clusters", self.n_clusters)
+        max_iter, tol = whole_number("max_iter", self.max_iter), real_number("tol", self.tol)
+        given = not (isinstance(self.init, str) or callable(self.init))
+        relocates = one_of("algorithm", self.algorithm, _ALGORITHMS) == "auto" and not given
+        n_starts = self._count_starts(given, relocates)
+        geometry, rng = self._geometry, as_generator(self.random_state)
+
+        with (
+            self._fitting(X, sample_weight, n_clusters * min(max_iter, _USUAL_PASSES)) as job,
+            progress_bar(self.verbose, "k-means", "inertia") as progress,
+        ):
+            if n_clusters > job.rows.shape[0]:
+                raise ValueError(
+                    f"n_samples={job.rows.shape[0]} should be >= n_clusters={n_clusters}: there "
+                    "cannot be more clusters than rows."
+                )
+            rows = _embedded(job, geometry)
+            variance = (job.summary if rows is job.rows else summarise(rows)).variance
+            settings = Settings(max_iter, tol * variance, geometry=geometry, progress=progress)
+
+            def descend() -> Descent:
+                start = self._start(job, rows, rng)
+                if relocates:
+                    return relocate(rows, start, settings, rng)
+                return lloyd(rows, start, settings)
+
+            best = min((descend() for _ in range(n_starts)), key=lambda run: run.clustering.error)
+            self.cluster_centers_ = job.give(best.clustering.centres)
+            self.labels_ = job.give(rows.map(assignment.labels, best.clustering.centres))
+            self.inertia_ = geometry.error_scale * best.clustering.error
+            self.n_iter_ = best.n_iter
+        _warn_of_shortfalls(best)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The index of the nearest centre to each row; the lowest among equally near ones."""
+        with self._facing(X) as (job, rows, centres):
+            return job.give(rows.map(assignment.labels, centres))
+
+    def transform(self, X: Any) -> Array:
+        """The (n_samples, n_clusters) distances from each row to each centre."""
+        with self._facing(X) as (job, rows, centres):
+            return job.give(self._geometry.from_distances(rows.map(_distance_table, centres)))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of X about the fitted centres, so that higher is better."""
+        with self._facing(X, sample_weight) as (job, rows, centres):
+            squares = rows.fold(assignment.cluster_sums, centres).squares
+            return -self._geometry.error_scale * read(job.site.xp.sum(squares))[0]
+
+    @property
+    def _geometry(self) -> Geometry:
+        return GEOMETRIES[one_of("metric", self.metric, GEOMETRIES)]
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.cluster_centers_.shape[0])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @contextmanager
+    def _facing(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Job, Rows, Array]]:
+        with self._applying(X, "cluster_centers_", sample_weight) as job:
+            yield job, _embedded(job, self._geometry), job.take(self.cluster_centers_)
+
+    def _count_starts(self, given: bool, relocates: bool) -> int:
+        if self.n_init != "auto":
+            asked = whole_number("n_init", self.n_init)
+            return 1 if given else asked
+        return 1 if given or relocates or self.init == "k-means++" else 10
+
+    def _start(self, job: Job, rows: Rows, rng: np.random.Generator) -> Array:
+        if isinstance(self.init, str):
+            return _SEEDINGS[one_of("init", self.init, _SEEDINGS)](rows, self.n_clusters, rng)
+        start = self.init
+        if callable(start):
+            legacy = np.random.RandomState(rng.integers(2**32))
+            start = start(job.give(job.X), self.n_clusters, random_state=legacy)
+        centres = job.take(as_table(start, "init"))
+        if centres.shape != (self.n_clusters, rows.shape[1]):
+            raise ValueError(
+                f"init has shape {centres.shape}, but needs one row for each of the "
+                f"{self.n_clusters} clusters and the {rows.shape[1]} columns of X."
+            )
+        summarise(ResidentRows(centres), "init")
+        return job.site.xp.asarray(self._geometry.embed(centres, "init"), copy=True)
+
+
+def _embedded(job: Job, geometry: Geometry) -> Rows:
+    points = geometry.embed(job.X, "X")
+    return job.rows if points is job.X else ResidentRows(points, job.weights)
+
+
+def _distance_table(block: Block, centres: Array) -> Array:
+    require_table(block.X, centres.shape[0], "Transform the rows in batches, or use predict.")
+    return distances(block.X, centres)
+
+
+def _warn_of_shortfalls(result: Descent) -> None:
+    if n_empty := result.clustering.n_empty:
+        n_clusters = result.clustering.centres.shape[0]
+        warn(
+            f"X has only {n_clusters - n_empty} distinct rows, so {n_empty} of the "
+            f"{n_clusters} clusters are empty. Lower n_clusters.",
+            ConvergenceWarning,
+        )
+    elif not result.converged:
+        warn(
+            f"k-means had not converged after max_iter={result.n_iter} iterations. Raise max_iter "
+            "or tol.",
+            ConvergenceWarning,
+        )

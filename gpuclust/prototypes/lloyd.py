@@ -1,0 +1,71 @@
+"""Lloyd's algorithm: give each row to its nearest centre, move each centre to its rows' mean."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuclust._backend import Array, as_float64, namespace, read
+from gpuclust._ops.group_sums import GroupSums
+from gpuclust._progress import Progress, silent
+from gpuclust._rows import Rows
+from gpuclust.prototypes.assignment import cluster_sums
+from gpuclust.prototypes.geometry import GEOMETRIES, Geometry
+from gpuclust.prototypes.seeding import refill
+
+# A squared move below this share of its cluster's squared radius is rounding, not progress.
+_ROUNDING = 2.0**-76
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_iter: int
+    least_shift: float  # stop when the centres' squared moves add up to no more
+    geometry: Geometry = GEOMETRIES["euclidean"]
+    progress: Progress = silent
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Centres, and how they divide the rows."""
+
+    centres: Array
+    sums: GroupSums  # of the rows nearest to each centre, about it
+    error: float
+    n_empty: int  # above 0 only if there are fewer distinct rows than centres
+    following: Array  # the best centres for this division
+    shift: float  # the sum of squared moves from `centres` to `following`
+
+
+class Descent(NamedTuple):
+    clustering: Clustering
+    n_iter: int
+    converged: bool
+
+
+def divide(rows: Rows, centres: Array, settings: Settings) -> Clustering:
+    """Give each row to its nearest centre, having moved any centre that would get none."""
+    xp = namespace(centres)
+    while True:
+        sums = rows.fold(cluster_sums, centres)
+        means = settings.geometry.best_centres(centres + sums.mean_offsets(), centres)
+        following = xp.astype(means, centres.dtype, copy=False)
+        steps = as_float64(following - centres)
+        moves = xp.vecdot(steps, steps)
+        moves = xp.where(moves * sums.weights > _ROUNDING * sums.squares, moves, 0.0)
+        empty = sums.weights <= 0
+        error, n_empty, shift = read(xp.sum(sums.squares), xp.count_nonzero(empty), xp.sum(moves))
+        settings.progress(settings.geometry.error_scale * error)
+        if not (n_empty and error) or (filled := refill(rows, centres, empty)) is None:
+            return Clustering(centres, sums, error, int(n_empty), following, shift)
+        centres = filled
+
+
+def lloyd(rows: Rows, start: Array, settings: Settings) -> Descent:
+    """Descend from ``start`` to a local minimum of the squared error."""
+    state = divide(rows, start, settings)
+    for n_iter in range(1, settings.max_iter + 1):
+        shift = state.shift
+        if shift:
+            state = divide(rows, state.following, settings)
+        if shift <= settings.least_shift:
+            return Descent(state, n_iter, converged=True)
+    return Descent(state, settings.max_iter, converged=state.shift <= settings.least_shift)

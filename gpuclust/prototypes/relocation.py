@@ -1,0 +1,79 @@
+"""Moving centres from where they are least useful to where they are most needed.
+
+Lloyd's algorithm cannot carry a centre across a gap, so it often ends with two centres in one
+cluster and one centre between two others. In the manner of breathing k-means (Fritzke, 2020), a
+breath splits the clusters of largest error, lets them settle, merges as many of the cheapest
+pairs, and lets those settle too. A breath that lowers the error is kept.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpuclust._backend import Array
+from gpuclust._rows import Rows
+from gpuclust.prototypes.lloyd import Clustering, Descent, Settings, divide, lloyd
+from gpuclust.prototypes.resizing import merge, split
+
+# A rough descent stops when a pass gains less than the first share of the error, a fine one the
+# second. Rough ones suffice to count the centres in each cluster; fine ones rank close minima.
+_ROUGH, _FINE = 1e-3, 2e-6
+_ROUGH_PASSES_IN, _FINE_PASSES_IN = 4, 8
+_MOST_FINE_BREATHS = 10
+_MOST_MOMENTUM = 0.95
+_PATIENCE = 20  # a descent gives up if this many passes at its pace would not beat the best
+
+
+def relocate(rows: Rows, start: Array, settings: Settings, rng: np.random.Generator) -> Descent:
+    """Lloyd's algorithm from ``start``, after breaths that are first rough and then fine."""
+    count = start.shape[0]
+    room = min(count, rows.shape[0] - count) if count > 1 else 0
+
+    def breathe(best: Clustering, depth: int, passes_in: int, tolerance: float) -> Clustering:
+        if not best.error:
+            return best
+        twinned = split(best, min(depth, room), settings.geometry, rng)
+        crowded = _glide(rows, twinned, replace(settings, max_iter=passes_in), tolerance)
+        merged = merge(crowded, count, settings.geometry)
+        after = _glide(rows, merged, settings, tolerance, rival=best.error)
+        return after if after.error < best.error else best
+
+    best = _glide(rows, start, settings, _ROUGH)
+    depth = min(max(8, count // 8), room)
+    while depth:
+        before, best = best, breathe(best, depth, _ROUGH_PASSES_IN, _ROUGH)
+        if best.error >= before.error * (1 - 3 * _ROUGH):
+            depth //= 4
+
+    best = _glide(rows, best.following, settings, _FINE)
+    for breath in range(min(room // 5, _MOST_FINE_BREATHS)):
+        depth = max(2, count >> (breath % 4))
+        best = breathe(best, depth, _FINE_PASSES_IN, _FINE)
+    return lloyd(rows, best.following, settings)
+
+
+def _glide(
+    rows: Rows, start: Array, settings: Settings, tolerance: float, rival: float = math.inf
+) -> Clustering:
+    """Lloyd's steps with Nesterov's momentum, which starts anew whenever it overshoots.
+
+    It crosses the long, flat valleys of overlapping clusters in far fewer passes.
+    """
+    state = divide(rows, start, settings)
+    former, streak = state.following, 0
+    for _ in range(settings.max_iter):
+        if not state.shift:
+            break
+        momentum = min(_MOST_MOMENTUM, (streak + 1) / (streak + 3))
+        ahead = state.following + momentum * (state.following - former)
+        former = state.following
+        after = divide(rows, settings.geometry.best_centres(ahead, former), settings)
+        gain = state.error - after.error
+        if gain < 0 and streak:
+            streak = 0
+            continue
+        state, streak = after, streak + 1
+        if gain <= tolerance * state.error or state.error - _PATIENCE * gain > rival:
+            break
+    return state

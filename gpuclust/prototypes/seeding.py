@@ -1,0 +1,83 @@
+"""Starting centres, and new places for centres that have no rows."""
+
+import math
+
+import array_api_extra as xpx
+import numpy as np
+
+from gpuclust._backend import Array, as_float64, namespace, read
+from gpuclust._ops.distances import distances, paired_squares
+from gpuclust._ops.nearest import nearest
+from gpuclust._ops.quantiles import pick
+from gpuclust._rows import Block, Rows, Sample
+from gpuclust.prototypes.assignment import errors
+
+_LEAST_POOL = 4096
+_POOL_PER_CENTRE = 16
+# A pool stands in for all rows until new centres have cut its error to this share.
+_STALE_SHARE = 1 / 8
+
+
+def random_rows(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Array:
+    return rows.draw_distinct(n_clusters, rng)
+
+
+def kmeans_plus_plus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Array:
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007).
+
+    Each new centre is the best of a few rows drawn in proportion to their squared distance from
+    the centres so far. Rather than pass over all rows for each centre, it works on a pool drawn
+    in that same proportion, so that even a lone far row is in it, and draws a new pool when the
+    old one is stale. A small table is its own pool.
+    """
+    xp = namespace(rows.first)
+    pool_size = max(_LEAST_POOL, _POOL_PER_CENTRE * n_clusters)
+    n_trials = 2 + int(math.log(n_clusters))
+    centres = [rows.draw_distinct(1, rng)]
+    while len(centres) < n_clusters:
+        so_far = xp.concat(centres)
+        pool = rows.draw(pool_size, rng, errors, so_far)
+        squares = paired_squares(pool.X, so_far, nearest(pool.X, so_far))
+        (error,) = read(xp.vecdot(squares, pool.weights))
+        stale = _STALE_SHARE * error if rows.shape[0] > pool_size else 0.0
+        while len(centres) < n_clusters and error >= stale:
+            centre, squares, error = _best_trial(pool, squares, 1 - rng.random(n_trials))
+            centres.append(centre)
+    return xp.concat(centres)
+
+
+def _best_trial(pool: Sample, squares: Array, draws: Array) -> tuple[Array, Array, float]:
+    """The drawn row that lowers the error most; and the pool's squares and error with it."""
+    xp = namespace(squares)
+    trials = xp.take(pool.X, pick(squares * pool.weights, draws)[0], axis=0)
+    lowered = xp.minimum(as_float64(distances(trials, pool.X)) ** 2, squares)
+    totals = xp.sum(lowered * pool.weights, axis=1)
+    best = xp.argmin(totals, keepdims=True)
+    (error,) = read(xp.min(totals))
+    return xp.take(trials, best, axis=0), xp.take(lowered, best, axis=0)[0, :], error
+
+
+def refill(rows: Rows, centres: Array, empty: Array) -> Array | None:
+    """Move the ``empty`` centres to the rows farthest from any other; None if there are none."""
+    xp = namespace(centres)
+    vacancies = xp.nonzero(empty)[0]
+    found = rows.fold(_farthest_rows, centres, _POOL_PER_CENTRE * vacancies.shape[0])
+    pool, squares = (xp.concat(parts) for parts in zip(*found, strict=True))
+    if read(xp.max(squares)) == [0]:
+        return None
+    filled = xp.asarray(centres, copy=True)
+    for vacancy in map(int, read(*xp.unstack(vacancies))):
+        farthest = xp.take(pool, xp.argmax(squares, keepdims=True), axis=0)
+        filled[vacancy, :] = xp.where(xp.max(squares) > 0, farthest[0, :], centres[vacancy, :])
+        squares = xp.minimum(squares, as_float64(distances(farthest, pool))[0, :] ** 2)
+    return filled
+
+
+def _farthest_rows(block: Block, centres: Array, count: int) -> list[tuple[Array, Array]]:
+    xp = namespace(centres)
+    squares = errors(block, centres)
+    if block.weights is not None:
+        squares = xp.where(block.weights > 0, squares, 0.0)
+    count = min(count, squares.shape[0])
+    farthest = xp.sort(xpx.argpartition(-squares, count - 1, xp=xp)[:count])
+    return [(xp.take(block.X, farthest, axis=0), xp.take(squares, farthest))]

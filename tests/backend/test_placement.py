@@ -1,0 +1,108 @@
+"""Where jobs run and what comes back. A second array-api-strict device stands in for a GPU."""
+
+from importlib.util import find_spec
+
+import array_api_strict as strict
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust import BackendFallbackWarning, JobTooLargeError, KMeans
+from gpuclust._backend import Placement, gpu, placement
+from tests.support import hard_table, host
+
+X = hard_table("plain", (200, 4), np.float32)
+needs_no_gpu = pytest.mark.skipif("gpu.obstacle() is None", reason="a GPU is present")
+
+
+@pytest.fixture
+def stand_in_gpu(monkeypatch):
+    monkeypatch.setattr(gpu, "obstacle", lambda: None)
+    monkeypatch.setattr(gpu, "current", lambda: (strict, strict.Device("device1")))
+    monkeypatch.setattr(gpu, "free_bytes", lambda device: 10**5)
+
+
+def test_results_come_back_where_the_input_was(backend):
+    on_device = backend.put(X)
+    model = KMeans(3, random_state=0).fit(on_device)
+    assert model.backend_ == backend.name
+    results = (
+        model.labels_,
+        model.cluster_centers_,
+        model.predict(on_device),
+        model.transform(on_device),
+    )
+    assert all(Placement.of(result) == backend for result in results)
+
+
+def test_a_model_predicts_on_another_backend(backend):
+    there, here = (KMeans(3, random_state=0).fit(rows) for rows in (backend.put(X), X))
+    assert_allclose(host(there.cluster_centers_), here.cluster_centers_, atol=1e-5)
+    assert type(there.predict(X)) is np.ndarray
+    assert_array_equal(there.predict(X), host(here.predict(backend.put(X))))
+
+
+def test_numpy_can_be_asked_for(backend):
+    model = KMeans(3, backend="numpy").fit(backend.put(X))
+    assert model.backend_ == "numpy"
+    assert Placement.of(model.labels_) == backend
+
+
+def test_float64_centres_keep_their_digits_for_float32_rows(backend):
+    model = KMeans(2, init=[[-1], [1 - 1e-12]]).fit([[-1], [1 - 1e-12]])
+    assert host(model.predict(backend.put(np.float32([[0]])))) == [1]
+
+
+@needs_no_gpu
+def test_cupy_without_a_gpu_warns_once_and_says_why(monkeypatch):
+    monkeypatch.delenv("GPUCLUST_STRICT", raising=False)
+    why = "cannot reach a GPU" if find_spec("cupy") else "not installed"
+    with pytest.warns(BackendFallbackWarning, match=why) as caught:
+        model = KMeans(3, backend="cupy").fit(X)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert model.backend_ == "numpy"
+
+
+@needs_no_gpu
+def test_strict_mode_refuses_the_fallback(monkeypatch):
+    monkeypatch.setenv("GPUCLUST_STRICT", "1")
+    with pytest.raises(RuntimeError, match="GPUCLUST_STRICT"):
+        KMeans(3, backend="cupy").fit(X)
+
+
+def test_auto_moves_only_large_jobs(stand_in_gpu, monkeypatch):
+    assert KMeans(3).fit(X).backend_ == "numpy"
+    monkeypatch.setattr(placement, "GPU_WORTHY_WORK", 1000)
+    model = KMeans(3).fit(X)
+    assert model.backend_ == "array_api_strict"
+    assert type(model.labels_) is type(model.cluster_centers_) is np.ndarray
+
+
+def test_rows_too_large_for_the_gpu(stand_in_gpu, monkeypatch):
+    monkeypatch.setattr(placement, "GPU_WORTHY_WORK", 1000)
+    large = np.tile(X, (20, 1))
+    assert KMeans(3).fit(large).backend_ == "numpy"
+    with pytest.raises(JobTooLargeError, match="on the GPU"):
+        KMeans(3, backend="cupy").fit(large)
+
+
+def test_an_iteration_reads_the_device_once(monkeypatch):
+    rows = strict.asarray(hard_table("plain", (3000, 4), float), device=strict.Device("device1"))
+    reads = []
+    for name in ("__bool__", "__float__", "__int__", "__index__", "__dlpack__"):
+        original = getattr(type(rows), name)
+
+        def counted(*args, original=original, **kwargs):
+            reads.append(original)
+            return original(*args, **kwargs)
+
+        monkeypatch.setattr(type(rows), name, counted)
+
+    def count(iterations):
+        reads.clear()
+        with pytest.warns(ConvergenceWarning):
+            KMeans(9, init=rows[:9, :], max_iter=iterations, tol=0).fit(rows)
+        return len(reads)
+
+    assert count(12) - count(2) == 10

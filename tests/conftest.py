@@ -1,0 +1,67 @@
+"""The one fixture that runs a test on every backend and every form of the kernels."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import array_api_strict
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpuclust._backend import Placement, gpu
+from gpuclust._ops import forms
+
+INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+BACKENDS = ["triton"] if INTERPRETING else ["portable", "numba", "strict", "cupy", "cupy-portable"]
+
+settings.register_profile(
+    "seeded",
+    max_examples=8 if INTERPRETING else 30,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
+)
+settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason, count in Counter(report.longrepr[2] for report in skipped).items():
+        terminalreporter.write_line(f"{count} {reason}")
+
+
+@pytest.fixture(params=[pytest.param(b, marks=[pytest.mark.gpu] * ("cupy" in b)) for b in BACKENDS])
+def backend(request, monkeypatch):
+    """A `Placement` whose ``put`` gives arrays that take one path, whatever their size."""
+    name = request.param
+    monkeypatch.setenv("GPUCLUST_STRICT", "1")
+    monkeypatch.setattr(forms, "COMPILE_WORTHY_WORK", 0 if name == "numba" else np.inf)
+    if name == "strict":  # raises on any stray NumPy call or forgotten device
+        return Placement(array_api_strict, array_api_strict.Device("device1"))
+    if name == "triton":
+        from tests.kernels import interpreter
+
+        interpreter.install(monkeypatch)
+    if name.startswith("cupy"):
+        if gpu.obstacle():
+            pytest.skip(gpu.obstacle())
+        if name == "cupy-portable":
+            monkeypatch.setattr(forms, "has_triton", lambda: False)
+        return Placement(*gpu.current())
+    return Placement()
+
+
+@pytest.fixture(params=["float32"] if INTERPRETING else ["float32", "float64"])
+def dtype(request):
+    return np.dtype(request.param)
+
+
+@pytest.fixture
+def public_table():
+    """Reads a public data set that may not be redistributed with the project."""
+    folder = os.environ.get("GPUCLUST_TEST_DATA")
+    if not folder:
+        pytest.skip("GPUCLUST_TEST_DATA does not name a folder of public data sets")
+    return lambda name: np.loadtxt(Path(folder, name), delimiter=",", skiprows=1, encoding="utf-8")

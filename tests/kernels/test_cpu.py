@@ -1,0 +1,113 @@
+"""The Numba forms as parts of a process: threads, forks, interrupts, imports and the cache."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import gpuclust
+from gpuclust import KMeans
+from gpuclust._kernels.cpu import threads
+from tests.support import hard_table
+
+
+def run_python(program, **options):
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def fingerprint(X, seed=0):
+    model = KMeans(12, tol=1e-2, random_state=seed, backend="numpy").fit(X)
+    assert model.kernels_ == "fused"
+    return model.cluster_centers_.tobytes(), model.labels_.tobytes(), model.inertia_
+
+
+@pytest.mark.parametrize("shape", [(150_000, 3), (40_000, 50)])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_thread_count_changes_no_bit(dtype, shape, seed):
+    X = hard_table("plain", shape, dtype, seed)
+    with threadpool_limits(1):
+        assert threads.thread_count() == 1
+        alone = fingerprint(X, seed)
+    assert fingerprint(X, seed) == alone
+
+
+def test_fits_from_several_threads():
+    X = hard_table("plain", (60_000, 8), np.float32)
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(fingerprint, [X] * 3)) == {fingerprint(X)}
+
+
+def test_an_interrupt_drops_the_remaining_spans():
+    started = []
+
+    def task(start, stop):
+        started.append(start)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.over_spans(task, 10_000, 1)
+    assert len(started) <= threads.thread_count()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_fit():
+    program = """
+import os, numpy, gpuclust
+X = numpy.random.default_rng(0).random((200_000, 8), "f4")
+fit = lambda: gpuclust.KMeans(4, random_state=0, backend="numpy").fit(X).inertia_
+want = fit()
+if not os.fork():
+    os._exit(fit() != want)
+print(os.wait()[1])
+"""
+    assert run_python(program, timeout=100) == "0"
+
+
+def test_heavy_imports_wait_until_they_are_needed():
+    program = """
+import sys, gpuclust
+print("numpy" in sys.modules)
+from sklearn.datasets import load_iris
+print(gpuclust.KMeans(3).fit(load_iris().data).kernels_, "numba" in sys.modules)
+"""
+    assert run_python(program).split() == ["False", "portable", "False"]
+
+
+def test_editing_any_helper_renames_the_cached_kernels(tmp_path):
+    package = tmp_path / "gpuclust"
+    shutil.copytree(Path(gpuclust.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    program = "from gpuclust._kernels.cpu.nearest import _search; print(_search.__qualname__)"
+    before = run_python(program, cwd=tmp_path)
+    with (package / "_kernels/cpu/simd.py").open("a") as helper:
+        helper.write("\n")
+    assert run_python(program, cwd=tmp_path) != before
+
+
+@pytest.mark.parametrize(("width", "k"), [(2, 1000), (64, 1000)])
+def test_memory_stays_far_below_a_table(width, k):
+    X = hard_table("plain", (100_000, width), np.float32)
+    model = KMeans(k, init=X[:k], tol=1e9, backend="numpy").fit(X)
+    tracemalloc.start()
+    model.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * X.nbytes + 40 * len(X)
+
+
+def test_rows_times_centres_beyond_int32():
+    centres = np.indices((182, 181), np.float32).reshape(2, -1).T
+    X = np.tile(centres, (2, 1))
+    assert len(X) * len(centres) > 2**31
+    labels = KMeans(len(centres), init=centres).fit(X).labels_
+    assert np.array_equal(labels, np.arange(len(X)) % len(centres))

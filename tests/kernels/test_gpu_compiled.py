@@ -1,0 +1,98 @@
+"""Compiles what the host code asks for, and launches it on a mock of CuPy. Needs no GPU."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+triton = pytest.importorskip("triton")
+
+from gpuclust._kernels.gpu import compiler, distances, group_sums, launcher, nearest  # noqa: E402
+
+pytestmark = pytest.mark.compiles
+CONSUMER_SHARED_BYTES = 99 * 1024
+MOST_SPILLED_BYTES = 64
+
+
+class MockFunction:
+    max_dynamic_shared_size_bytes = 48 * 1024
+
+    def __init__(self, path):
+        assert Path(path).read_bytes().startswith(b"\x7fELF")
+
+    def __call__(self, grid, block, args, shared_mem):
+        assert shared_mem <= self.max_dynamic_shared_size_bytes
+        assert grid[0] >= 1
+        assert block[0] in (128, 256)
+        assert all(isinstance(arg, SimpleNamespace | np.generic) for arg in args)
+
+
+@pytest.fixture(params=[80, 90], ids="sm_{}".format)
+def binaries(request, monkeypatch):
+    """The kernels launched during a test, by name."""
+    cupy = SimpleNamespace(
+        cuda=SimpleNamespace(
+            Device=lambda: SimpleNamespace(id=-1, compute_capability=request.param)
+        ),
+        RawModule=lambda path: SimpleNamespace(get_function=lambda name: MockFunction(path)),
+    )
+    built, launch = {}, launcher.launch
+
+    def on_device(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        return SimpleNamespace(dtype=value.dtype, flags=value.flags, data=SimpleNamespace(ptr=256))
+
+    def build(variant):
+        binary = compiler.build(variant)
+        built[binary.path] = binary
+        return binary
+
+    def mock_launch(*args, **options):
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "cupy", cupy)
+            launch(*map(on_device, args), **options)
+
+    monkeypatch.setattr(launcher, "build", build)
+    monkeypatch.setattr(launcher, "launch", mock_launch)
+    return built.values()
+
+
+def assert_sound(binaries, count, on_tensor_cores=()):
+    assert len(binaries) == count
+    for binary in binaries:
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.path]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert int(re.search(r"STACK:(\d+)", usage)[1]) <= MOST_SPILLED_BYTES, binary.name
+        assert binary.shared_bytes <= CONSUMER_SHARED_BYTES, binary.name
+        assert not re.search(r"\b(atom|red)\.[\w.]*\.f(16|32|64)", binary.ptx), "a float atomic"
+        if binary.name in on_tensor_cores:
+            assert ("wgmma.mma_async" if "sm_90" in binary.ptx else "mma.sync") in binary.ptx
+    assert set(on_tensor_cores) <= {binary.name for binary in binaries}
+
+
+@pytest.fixture(params=[3, 37, 768])
+def X(request):
+    return np.ones((300, request.param), np.float32)
+
+
+def test_nearest(binaries, X):
+    nearest.nearest(X, X[:9])
+    assert_sound(binaries, 3, on_tensor_cores=["_screen"])
+
+
+def test_distances(binaries, X):
+    distances.distances(X, X[:9])
+    assert_sound(binaries, 1, on_tensor_cores=["_fill_table"])
+
+
+def test_group_sums(binaries, X):
+    labels, anchors = np.zeros(len(X), np.int32), X[:9].astype(float)
+    for weights in (None, np.ones(len(X))):
+        for previous in (None, labels):
+            group_sums.group_table(X, labels, anchors, weights, previous)
+    assert_sound(binaries, 8)

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpuclust._ops.group_sums import group_sums
+from gpuclust._ops.partition import Partition
+from tests.support import HARD_TABLES, hard_table, host, squares
+
+pytestmark = pytest.mark.triton
+
+
+def brute_force(X, labels, anchors, weights):
+    """The table, and the sums of magnitudes that its rounding errors are measured against."""
+    gaps = X - anchors[labels]
+    terms = weights[:, None] * np.c_[gaps, np.ones(len(X)), (gaps**2).sum(axis=1)]
+    sizes = np.c_[
+        weights[:, None] * np.sqrt((gaps**2).sum(axis=1))[:, None] + 0 * gaps, terms[:, -2:]
+    ]
+    return [
+        np.array([t[labels == j].sum(axis=0) for j in range(len(anchors))]) for t in (terms, sizes)
+    ]
+
+
+@pytest.mark.parametrize("kind", HARD_TABLES)
+@pytest.mark.parametrize(("width", "weighted"), [(1, False), (35, True)])
+def test_sums_and_their_changes(backend, dtype, kind, width, weighted):
+    rng = np.random.default_rng(0)
+    X = hard_table(kind, (333, width), dtype)
+    anchors = X[1:8].astype(float)
+    before = rng.integers(-1, 6, 333).astype(np.int32)  # -1 is left out, and group 6 is empty
+    after = np.where(rng.random(333) < 0.2, rng.integers(-1, 6, 333), before).astype(np.int32)
+    weights = rng.random(333) if weighted else np.ones(333)
+    put = backend.put
+    given = put(anchors), put(weights) if weighted else None
+
+    sums = group_sums(put(X), put(before), *given)
+    want, sizes = brute_force(X, before, anchors, weights)
+    assert np.all(np.abs(host(sums.table) - want) <= 1e-12 * sizes)
+
+    sums += group_sums(put(X), put(after), *given, previous=put(before))
+    want, more = brute_force(X, after, anchors, weights)
+    assert np.all(np.abs(host(sums.table) - want) <= 1e-12 * (sizes + more))
+
+
+def test_bad_values_show_in_the_sums(backend, dtype):
+    X = np.ones((50, 3), dtype)
+    X[7, 1], X[8, 2] = np.nan, np.inf
+    labels = np.arange(50, dtype=np.int32) % 3
+    with np.errstate(all="ignore"):
+        sums = group_sums(backend.put(X), backend.put(labels), backend.put(np.zeros((3, 3))))
+    assert not np.isfinite(host(sums.squares)[1:]).any()
+
+
+def test_running_sums_recover_from_a_passing_outlier(backend, dtype):
+    X = hard_table("plain", (3000, 3), dtype)
+    X[0] = 1e18
+    partition = Partition(backend.put(X), None)
+    for far in (-1e6, 1e18, -1e6, 1e18):
+        centres = np.array([[1, 1, 1], [-1, -1, -1], [far] * 3], dtype)
+        table = squares(X, centres)
+        want = brute_force(X, table.argmin(axis=1), centres.astype(float), np.ones(len(X)))[0]
+        assert_allclose(host(partition.sums(backend.put(centres)).table), want, rtol=1e-9)
