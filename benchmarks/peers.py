@@ -60,7 +60,8 @@ def _superkmeans_lloyd(problem: Problem) -> Call:
             early_termination=False,
         )
         centres = model.train(problem.X)
-        model.assign_training_points(problem.X, centres)
+        prunes = problem.X.shape[1] >= 128 and problem.k > 256
+        (model.assign_training_points if prunes else model.assign)(problem.X, centres)
         return centres
 
     return call

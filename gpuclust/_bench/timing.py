@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 _ROUNDS, _MOST_ROUNDS = 5, 8
-_SECONDS_EACH = 4.0  # a slow contender gets fewer rounds
+_SECONDS_EACH = 2.5  # a slow contender gets fewer rounds
 _REST = 0.12  # idle BLAS and OpenMP threads spin for about this long after their last job
 _CLOCK_TICKS = 0.03
 

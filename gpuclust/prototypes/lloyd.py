@@ -1,6 +1,7 @@
 """Lloyd's algorithm: give each row to its nearest centre, move each centre to its rows' mean."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
 from gpuclust._backend import Array, as_float64, namespace, read
@@ -30,9 +31,9 @@ class Clustering:
     centres: Array
     sums: GroupSums  # of the rows nearest to each centre, about it
     error: float
-    n_empty: int  # above 0 only if there are fewer distinct rows than centres
+    n_empty: int
     following: Array  # the best centres for this division
-    shift: float  # the sum of squared moves from `centres` to `following`
+    shift: float  # the sum of squared moves to `following`; infinite if it refills a cluster
 
 
 class Descent(NamedTuple):
@@ -42,21 +43,20 @@ class Descent(NamedTuple):
 
 
 def divide(rows: Rows, centres: Array, settings: Settings) -> Clustering:
-    """Give each row to its nearest centre, having moved any centre that would get none."""
+    """Give each row to its nearest centre, and work out where the centres should go next."""
     xp = namespace(centres)
-    while True:
-        sums = rows.fold(cluster_sums, centres)
-        means = settings.geometry.best_centres(centres + sums.mean_offsets(), centres)
-        following = xp.astype(means, centres.dtype, copy=False)
-        steps = as_float64(following - centres)
-        moves = xp.vecdot(steps, steps)
-        moves = xp.where(moves * sums.weights > _ROUNDING * sums.squares, moves, 0.0)
-        empty = sums.weights <= 0
-        error, n_empty, shift = read(xp.sum(sums.squares), xp.count_nonzero(empty), xp.sum(moves))
-        settings.progress(settings.geometry.error_scale * error)
-        if not (n_empty and error) or (filled := refill(rows, centres, empty)) is None:
-            return Clustering(centres, sums, error, int(n_empty), following, shift)
-        centres = filled
+    sums = rows.fold(cluster_sums, centres)
+    means = settings.geometry.best_centres(centres + sums.mean_offsets(), centres)
+    following = xp.astype(means, centres.dtype, copy=False)
+    steps = as_float64(following - centres)
+    moves = xp.vecdot(steps, steps)
+    moves = xp.where(moves * sums.weights > _ROUNDING * sums.squares, moves, 0.0)
+    empty = sums.weights <= 0
+    error, n_empty, shift = read(xp.sum(sums.squares), xp.count_nonzero(empty), xp.sum(moves))
+    settings.progress(settings.geometry.error_scale * error)
+    if n_empty and error:
+        following, shift = xp.where(empty[:, None], refill(rows, centres, empty), following), inf
+    return Clustering(centres, sums, error, int(n_empty), following, shift)
 
 
 def lloyd(rows: Rows, start: Array, settings: Settings) -> Descent:
@@ -66,6 +66,10 @@ def lloyd(rows: Rows, start: Array, settings: Settings) -> Descent:
         shift = state.shift
         if shift:
             state = divide(rows, state.following, settings)
-        if shift <= settings.least_shift:
+        if shift <= settings.least_shift and state.shift < inf:
             return Descent(state, n_iter, converged=True)
+    for _ in range(start.shape[0]):  # out of iterations, but no cluster need stay empty
+        if state.shift < inf:
+            break
+        state = divide(rows, refill(rows, state.centres, state.sums.weights <= 0), settings)
     return Descent(state, settings.max_iter, converged=state.shift <= settings.least_shift)

@@ -65,7 +65,7 @@ def _glide(
     for _ in range(settings.max_iter):
         if not state.shift:
             break
-        momentum = min(_MOST_MOMENTUM, (streak + 1) / (streak + 3))
+        momentum = 0 if state.n_empty else min(_MOST_MOMENTUM, (streak + 1) / (streak + 3))
         ahead = state.following + momentum * (state.following - former)
         former = state.following
         after = divide(rows, settings.geometry.best_centres(ahead, former), settings)
@@ -74,6 +74,7 @@ def _glide(
             streak = 0
             continue
         state, streak = after, streak + 1
-        if gain <= tolerance * state.error or state.error - _PATIENCE * gain > rival:
+        settled = gain <= tolerance * state.error and not state.n_empty
+        if settled or state.error - _PATIENCE * gain > rival:
             break
     return state

@@ -57,14 +57,12 @@ def _best_trial(pool: Sample, squares: Array, draws: Array) -> tuple[Array, Arra
     return xp.take(trials, best, axis=0), xp.take(lowered, best, axis=0)[0, :], error
 
 
-def refill(rows: Rows, centres: Array, empty: Array) -> Array | None:
-    """Move the ``empty`` centres to the rows farthest from any other; None if there are none."""
+def refill(rows: Rows, centres: Array, empty: Array) -> Array:
+    """Move the ``empty`` centres to the rows farthest from any centre, while there are any."""
     xp = namespace(centres)
     vacancies = xp.nonzero(empty)[0]
     found = rows.fold(_farthest_rows, centres, _POOL_PER_CENTRE * vacancies.shape[0])
     pool, squares = (xp.concat(parts) for parts in zip(*found, strict=True))
-    if read(xp.max(squares)) == [0]:
-        return None
     filled = xp.asarray(centres, copy=True)
     for vacancy in map(int, read(*xp.unstack(vacancies))):
         farthest = xp.take(pool, xp.argmax(squares, keepdims=True), axis=0)

@@ -104,6 +104,13 @@ def test_empty_clusters_are_refilled(backend, dtype):
     assert_same_partition(model.fit(backend.put(X.astype(dtype))).labels_, truth)
 
 
+def test_no_cluster_is_empty_when_iterations_run_out(backend):
+    X = np.array([[0.0], [1], [2], [3], [100]])
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = KMeans(3, init=[[1], [60], [900]], max_iter=1).fit(backend.put(X))
+    assert len(set(host(model.labels_))) == 3
+
+
 @pytest.mark.parametrize("k", [1, 9])
 def test_one_cluster_and_one_for_each_row(backend, k):
     X = hard_table("plain", (9, 3), float)
