@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.peers import CPU_PEERS, GPU_PEERS, contenders
+from benchmarks.peers import contenders
 from gpuclust._backend import gpu
 from gpuclust._bench.families import Problem
 from gpuclust._bench.runner import Contenders, cpu_backend, run_tasks
@@ -28,7 +28,7 @@ def main(
         raise typer.BadParameter(str(error), param_hint="--only") from error
 
     def rivals(task: Task, problem: Problem) -> Contenders:
-        peers = contenders(GPU_PEERS if on_gpu else CPU_PEERS, task, problem)
+        peers = contenders(task, problem, on_gpu)
         return peers or cpu_backend(task, problem)
 
     out.mkdir(parents=True, exist_ok=True)

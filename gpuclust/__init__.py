@@ -7,14 +7,31 @@ from gpuclust.exceptions import BackendFallbackWarning, JobTooLargeError
 
 if TYPE_CHECKING:
     from gpuclust._config import show_config
+    from gpuclust.mixtures.bernoulli import BernoulliMixture
+    from gpuclust.mixtures.gaussian import GaussianMixture
+    from gpuclust.mixtures.identifiability import identifiability
+    from gpuclust.prototypes.fuzzy import FuzzyCMeans
     from gpuclust.prototypes.kmeans import KMeans
 
 __version__ = "0.1.0"
-__all__ = ["BackendFallbackWarning", "JobTooLargeError", "KMeans", "show_config"]
+__all__ = [
+    "BackendFallbackWarning",
+    "BernoulliMixture",
+    "FuzzyCMeans",
+    "GaussianMixture",
+    "JobTooLargeError",
+    "KMeans",
+    "identifiability",
+    "show_config",
+]
 
 # Loaded on first use, so that importing the package does not import scikit-learn.
 _HOMES = {
+    "BernoulliMixture": "mixtures.bernoulli",
+    "FuzzyCMeans": "prototypes.fuzzy",
+    "GaussianMixture": "mixtures.gaussian",
     "KMeans": "prototypes.kmeans",
+    "identifiability": "mixtures.identifiability",
     "show_config": "_config",
 }
 

@@ -51,13 +51,25 @@ def _host_table(data: Any, name: str) -> Array:
     return check_array(data, dtype=dtypes, order="C", ensure_all_finite=False, input_name=name)
 
 
+def host_floats(values: Any) -> Array:
+    return np.asarray(to_host(values) if hasattr(values, "__dlpack__") else values, np.float64)
+
+
+def shaped(name: str, values: Any, shape: tuple[int, ...]) -> Array:
+    """Finite host float64 values of the given shape."""
+    array = host_floats(values)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return array
+
+
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
     """Host float64 weights, or None for equal ones."""
     if sample_weight is None:
         return None
-    if hasattr(sample_weight, "__dlpack__"):
-        sample_weight = to_host(sample_weight)
-    weights = np.asarray(sample_weight, dtype=np.float64)
+    weights = host_floats(sample_weight)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):

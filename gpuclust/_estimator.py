@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust._backend import Array
+from gpuclust._backend import Array, warn
 from gpuclust._job import Job, start_job
 
 
@@ -44,3 +45,10 @@ class Estimator(BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             yield job
+
+
+def warn_unconverged(method: str, max_iter: int) -> None:
+    warn(
+        f"{method} had not converged after max_iter={max_iter} iterations. Raise max_iter or tol.",
+        ConvergenceWarning,
+    )

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuclust._backend import BACKENDS, Array, Placement, place
+from gpuclust._backend import BACKENDS, Array, Placement, as_float64, place, read
 from gpuclust._checks import as_table, as_weights, one_of
 from gpuclust._ops.forms import pair_work, watch_forms
 from gpuclust._rows import ResidentRows, Rows
@@ -27,6 +27,38 @@ class Job:
     def take(self, parameters: Array) -> Array:
         """Parameters from anywhere, beside the rows and in their dtype."""
         return self.site.put(parameters, self.X.dtype)
+
+    @property
+    def is_float32(self) -> bool:
+        return bool(self.X.dtype == self.site.xp.float32)
+
+    def weighted_sum(self, values: Array) -> float:
+        """Of one value for each row."""
+        values = as_float64(values)
+        return read(self.site.xp.sum(values if self.weights is None else values * self.weights))[0]
+
+    def widened(self) -> "Job":
+        """The same job on a float64 copy of the rows."""
+        X = as_float64(self.X)
+        return replace(self, X=X, rows=ResidentRows(X, self.weights))
+
+    def require_rows(self, name: str, count: int) -> None:
+        if count > self.rows.shape[0]:
+            raise ValueError(
+                f"n_samples={self.rows.shape[0]} should be >= {name}={count}: there cannot be "
+                "more clusters than rows."
+            )
+
+    def take_points(self, points: Any, name: str, count: int) -> Array:
+        """A checked copy of the ``count`` starting points that the user gave."""
+        taken = self.site.xp.asarray(self.take(as_table(points, name)), copy=True)
+        if taken.shape != (count, self.rows.shape[1]):
+            raise ValueError(
+                f"{name} has shape {taken.shape}, but needs one row for each of the {count} "
+                f"clusters and the {self.rows.shape[1]} columns of X."
+            )
+        summarise(ResidentRows(taken), name)
+        return taken
 
     def give(self, result: Array) -> Array:
         """A result as the kind of array that the caller passed in."""

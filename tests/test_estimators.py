@@ -14,10 +14,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import JobTooLargeError, KMeans
+from gpuclust import BernoulliMixture, FuzzyCMeans, GaussianMixture, JobTooLargeError, KMeans
 from tests.support import assert_same_partition, blobs
 
-ESTIMATORS = [KMeans(3, random_state=0), KMeans(3, algorithm="lloyd", random_state=0)]
+ESTIMATORS = [
+    KMeans(3, random_state=0),
+    FuzzyCMeans(3, random_state=0),
+    GaussianMixture(3, random_state=0),
+]
 X, TRUTH = blobs([[30, 40, 220], [220, 30, 40], [120, 225, 130]], 40, 4)
 X = X.round()
 
@@ -35,6 +39,17 @@ def estimator(request):
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=exemptions)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@parametrize_with_checks([BernoulliMixture(2, random_state=0)], expected_failed_checks=exemptions)
+def test_scikit_learn_checks_that_use_binary_input(estimator, check):
+    try:
+        check(estimator)
+    except (ValueError, AssertionError) as error:
+        if "only 0 and 1" not in f"{error} {error.__context__}":
+            raise
+        pytest.skip("the check's input is not binary")
 
 
 def read_only(X):

@@ -16,6 +16,7 @@ from gpuclust._backend.arrays import (
     to_host,
 )
 from gpuclust._backend.fallback import fall_back, warn
+from gpuclust._backend.linalg import cholesky, serial_blas, thread_pools
 from gpuclust._backend.memory import require_memory
 from gpuclust._backend.placement import BACKENDS, Placement, device_array, place
 
@@ -26,6 +27,7 @@ __all__ = [
     "Placement",
     "as_float64",
     "central_point",
+    "cholesky",
     "chunks",
     "constant",
     "device_array",
@@ -37,7 +39,9 @@ __all__ = [
     "read",
     "require_memory",
     "row_chunks",
+    "serial_blas",
     "spaced_rows",
+    "thread_pools",
     "to_host",
     "warn",
 ]

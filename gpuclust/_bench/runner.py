@@ -11,7 +11,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._backend import Placement, gpu
-from gpuclust._bench.families import FAMILIES, Problem, make_problem
+from gpuclust._bench.families import FAMILIES, Problem
 from gpuclust._bench.tasks import Task
 from gpuclust._bench.timing import peak_bytes, race
 from gpuclust._config import configuration
@@ -75,7 +75,7 @@ def compare_backends(tasks: Iterable[Task], output: Path | None) -> None:
 
 
 def _measure(task: Task, backend: str, rivals: Callable[[Task, Problem], Contenders]) -> Record:
-    problem = make_problem(task)
+    problem = FAMILIES[task.family].pose(task)
     ours = on_backend(task, problem, backend)
     timings = race({"gpuclust": ours, **rivals(task, problem)})
     others = {name: timing.median for name, timing in timings.items() if name != "gpuclust"}

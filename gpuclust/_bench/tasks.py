@@ -40,6 +40,19 @@ CPU_TASKS = [
     *_each_kind("kmeans", 100_000, 5, 8, 1),
     *_each_kind("kmeans", 200_000, 50, 100, 1),
     Task("kmeans-small", "blobs", 150, 4, 3, 1, "float64"),
+    *_each_kind("em-full", 200_000, 16, 32, 15),
+    Task("em-full", "noise", 200_000, 16, 32, 8, "float64"),
+    Task("em-full", "embedding", 20_000, 250, 8, 2),
+    Task("em-tied", "embedding", 200_000, 16, 32, 2),
+    *_each_kind("em-diag", 200_000, 64, 64, 5),
+    Task("em-diag", "noise", 200_000, 64, 64, 3, "float64"),
+    Task("em-spherical", "embedding", 200_000, 50, 40, 2),
+    Task("em-bernoulli", "embedding", 200_000, 50, 20, 2, "float64"),
+    Task("gmm", "embedding", 100_000, 10, 10, 2),
+    Task("gmm", "blobs", 150, 4, 3, 1, "float64"),
+    Task("gmm-predict-proba", "embedding", 200_000, 16, 32, 2),
+    Task("gmm-score-samples", "embedding", 200_000, 16, 32, 2),
+    Task("fuzzy", "blobs", 200_000, 16, 32, 10, "float64"),
 ]
 
 GPU_TASKS = [
@@ -47,6 +60,9 @@ GPU_TASKS = [
     Task("lloyd", "embedding", 1_000_000, 128, 1024, 2),
     Task("lloyd", "embedding", 1_000_000, 128, 1024, 2, "float64"),
     Task("kmeans", "embedding", 1_000_000, 50, 100, 2),
+    Task("em-full", "embedding", 1_000_000, 32, 64, 10),
+    Task("em-diag", "embedding", 1_000_000, 64, 64, 10),
+    Task("fuzzy", "blobs", 1_000_000, 32, 64, 10),
     Task("lloyd", "embedding", 1_000_000, 768, 4096, 2),
 ]
 

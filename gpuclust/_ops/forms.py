@@ -19,7 +19,7 @@ import numpy as np
 from gpuclust._backend import Array, constant, fall_back, is_host, to_host
 
 Form = TypeVar("Form", bound=Callable[..., Any])
-Trial = Callable[[Callable[..., Any], Array], Array]
+Trial = Callable[..., Array]
 
 # Below about this many multiply-adds the portable form takes under a millisecond, which is not
 # worth waiting for a compiler.
@@ -36,17 +36,22 @@ def pair_work(n_rows: int, n_columns: int, width: int) -> int:
     return n_rows * n_columns * (width + 16)
 
 
-def operation(work: Callable[..., float], trial: Trial | None = None) -> Callable[[Form], Form]:
+def operation(
+    work: Callable[..., float],
+    trial: Trial | None = None,
+    variant: Callable[..., tuple[Any, ...]] = lambda *_: (),
+) -> Callable[[Form], Form]:
     """Make a portable form, whose first argument is the rows, dispatch to its fused forms.
 
-    ``work`` gives the size of a job from its arguments. ``trial(form, rows)`` runs a form on
-    sample rows; operations with a Triton form have one, so that it can prove itself on each device.
+    ``work`` gives the size of a job from its arguments. ``trial(form, rows, *variant)`` runs a
+    form on sample rows; operations with a Triton form have one, so that it can prove itself on each
+    device. ``variant`` tells, from the arguments after the rows, which kernels a call needs.
     """
 
     def decorate(portable: Form) -> Form:
         @wraps(portable)
         def dispatch(X: Array, *args: Any, **kwargs: Any) -> Any:
-            if trial and suits_triton(X) and _is_trusted(portable, trial, X):
+            if trial and suits_triton(X) and _is_trusted(portable, trial, X, variant(*args)):
                 hardware = "gpu"
             elif is_host(X) and work(X, *args, **kwargs) >= COMPILE_WORTHY_WORK:
                 hardware = "cpu"
@@ -95,15 +100,17 @@ def _fused_form(portable: Callable[..., Any], hardware: str) -> Any:
     return getattr(import_module(module), portable.__name__)
 
 
-def _is_trusted(portable: Callable[..., Any], trial: Trial, X: Array) -> bool:
+def _is_trusted(
+    portable: Callable[..., Any], trial: Trial, X: Array, variant: tuple[Any, ...]
+) -> bool:
     """Whether the Triton form builds and agrees with the portable one, at this width and device."""
-    key = (portable, str(X.device), X.shape[1])
+    key = (portable, str(X.device), X.shape[1], variant)
     if key not in _verdicts:
         sample = np.random.default_rng(0).standard_normal((_TRIAL_ROWS, X.shape[1]), np.float32)
         try:
-            got = to_host(trial(_fused_form(portable, "gpu"), constant(sample, X)))
+            got = to_host(trial(_fused_form(portable, "gpu"), constant(sample, X), *variant))
             with np.errstate(all="ignore"):
-                want = trial(portable, sample)
+                want = trial(portable, sample, *variant)
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).mean())
         except Exception as error:
             detail = " ".join(str(error).split())[:300]

@@ -9,19 +9,19 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._backend import Array, read, warn
-from gpuclust._checks import Seed, as_generator, as_table, one_of, real_number, whole_number
-from gpuclust._estimator import Estimator
+from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
+from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
 from gpuclust._ops.distances import distances, require_table
 from gpuclust._progress import progress_bar
 from gpuclust._rows import Block, ResidentRows, Rows
 from gpuclust._rows.summary import summarise
-from gpuclust.prototypes import assignment, seeding
+from gpuclust.prototypes import assignment
 from gpuclust.prototypes.geometry import GEOMETRIES, Geometry
 from gpuclust.prototypes.lloyd import Descent, Settings, lloyd
 from gpuclust.prototypes.relocation import relocate
+from gpuclust.prototypes.seeding import SEEDINGS
 
-_SEEDINGS = {"k-means++": seeding.kmeans_plus_plus, "random": seeding.random_rows}
 _ALGORITHMS = ("auto", "lloyd", "elkan")
 _USUAL_PASSES = 30
 
@@ -114,11 +114,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self._fitting(X, sample_weight, n_clusters * min(max_iter, _USUAL_PASSES)) as job,
             progress_bar(self.verbose, "k-means", "inertia") as progress,
         ):
-            if n_clusters > job.rows.shape[0]:
-                raise ValueError(
-                    f"n_samples={job.rows.shape[0]} should be >= n_clusters={n_clusters}: there "
-                    "cannot be more clusters than rows."
-                )
+            job.require_rows("n_clusters", n_clusters)
             rows = _embedded(job, geometry)
             variance = (job.summary if rows is job.rows else summarise(rows)).variance
             settings = Settings(max_iter, tol * variance, geometry=geometry, progress=progress)
@@ -179,19 +175,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _start(self, job: Job, rows: Rows, rng: np.random.Generator) -> Array:
         if isinstance(self.init, str):
-            return _SEEDINGS[one_of("init", self.init, _SEEDINGS)](rows, self.n_clusters, rng)
+            return SEEDINGS[one_of("init", self.init, SEEDINGS)](rows, self.n_clusters, rng)
         start = self.init
         if callable(start):
             legacy = np.random.RandomState(rng.integers(2**32))
             start = start(job.give(job.X), self.n_clusters, random_state=legacy)
-        centres = job.take(as_table(start, "init"))
-        if centres.shape != (self.n_clusters, rows.shape[1]):
-            raise ValueError(
-                f"init has shape {centres.shape}, but needs one row for each of the "
-                f"{self.n_clusters} clusters and the {rows.shape[1]} columns of X."
-            )
-        summarise(ResidentRows(centres), "init")
-        return job.site.xp.asarray(self._geometry.embed(centres, "init"), copy=True)
+        return self._geometry.embed(job.take_points(start, "init", self.n_clusters), "init")
 
 
 def _embedded(job: Job, geometry: Geometry) -> Rows:
@@ -213,8 +202,4 @@ def _warn_of_shortfalls(result: Descent) -> None:
             ConvergenceWarning,
         )
     elif not result.converged:
-        warn(
-            f"k-means had not converged after max_iter={result.n_iter} iterations. Raise max_iter "
-            "or tol.",
-            ConvergenceWarning,
-        )
+        warn_unconverged("k-means", result.n_iter)

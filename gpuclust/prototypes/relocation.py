@@ -15,11 +15,13 @@ from gpuclust._backend import Array
 from gpuclust._rows import Rows
 from gpuclust.prototypes.lloyd import Clustering, Descent, Settings, divide, lloyd
 from gpuclust.prototypes.resizing import merge, split
+from gpuclust.prototypes.seeding import kmeans_plus_plus
 
 # A rough descent stops when a pass gains less than the first share of the error, a fine one the
 # second. Rough ones suffice to count the centres in each cluster; fine ones rank close minima.
 _ROUGH, _FINE = 1e-3, 2e-6
-_ROUGH_PASSES_IN, _FINE_PASSES_IN = 4, 8
+_PASSES_IN = {_ROUGH: 4, _FINE: 8}
+_MOST_ROUGH_PASSES = 100
 _MOST_FINE_BREATHS = 10
 _MOST_MOMENTUM = 0.95
 _PATIENCE = 20  # a descent gives up if this many passes at its pace would not beat the best
@@ -27,30 +29,52 @@ _PATIENCE = 20  # a descent gives up if this many passes at its pace would not b
 
 def relocate(rows: Rows, start: Array, settings: Settings, rng: np.random.Generator) -> Descent:
     """Lloyd's algorithm from ``start``, after breaths that are first rough and then fine."""
+    best = _glide(rows, rough_clustering(rows, start, settings, rng).following, settings, _FINE)
     count = start.shape[0]
-    room = min(count, rows.shape[0] - count) if count > 1 else 0
+    for breath in range(min(_room(rows, count) // 5, _MOST_FINE_BREATHS)):
+        best = _breathe(rows, best, max(2, count >> (breath % 4)), _FINE, settings, rng)
+    return lloyd(rows, best.following, settings)
 
-    def breathe(best: Clustering, depth: int, passes_in: int, tolerance: float) -> Clustering:
-        if not best.error:
-            return best
-        twinned = split(best, min(depth, room), settings.geometry, rng)
-        crowded = _glide(rows, twinned, replace(settings, max_iter=passes_in), tolerance)
-        merged = merge(crowded, count, settings.geometry)
-        after = _glide(rows, merged, settings, tolerance, rival=best.error)
-        return after if after.error < best.error else best
 
+def rough_clustering(
+    rows: Rows, start: Array, settings: Settings, rng: np.random.Generator
+) -> Clustering:
+    """About the right number of centres in each cluster, in few passes and not fully settled."""
     best = _glide(rows, start, settings, _ROUGH)
-    depth = min(max(8, count // 8), room)
+    depth = min(max(8, start.shape[0] // 8), _room(rows, start.shape[0]))
     while depth:
-        before, best = best, breathe(best, depth, _ROUGH_PASSES_IN, _ROUGH)
+        before, best = best, _breathe(rows, best, depth, _ROUGH, settings, rng)
         if best.error >= before.error * (1 - 3 * _ROUGH):
             depth //= 4
+    return best
 
-    best = _glide(rows, best.following, settings, _FINE)
-    for breath in range(min(room // 5, _MOST_FINE_BREATHS)):
-        depth = max(2, count >> (breath % 4))
-        best = breathe(best, depth, _FINE_PASSES_IN, _FINE)
-    return lloyd(rows, best.following, settings)
+
+def rough_centres(rows: Rows, count: int, rng: np.random.Generator) -> Array:
+    """A start for other methods."""
+    start = kmeans_plus_plus(rows, count, rng)
+    return rough_clustering(rows, start, Settings(_MOST_ROUGH_PASSES, 0.0), rng).following
+
+
+def _room(rows: Rows, count: int) -> int:
+    """How many clusters can be split."""
+    return min(count, rows.shape[0] - count) if count > 1 else 0
+
+
+def _breathe(
+    rows: Rows,
+    best: Clustering,
+    depth: int,
+    tolerance: float,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Clustering:
+    if not best.error:
+        return best
+    count = best.centres.shape[0]
+    twinned = split(best, min(depth, _room(rows, count)), settings.geometry, rng)
+    crowded = _glide(rows, twinned, replace(settings, max_iter=_PASSES_IN[tolerance]), tolerance)
+    after = _glide(rows, merge(crowded, count, settings.geometry), settings, tolerance, best.error)
+    return after if after.error < best.error else best
 
 
 def _glide(

@@ -79,3 +79,6 @@ def _farthest_rows(block: Block, centres: Array, count: int) -> list[tuple[Array
     count = min(count, squares.shape[0])
     farthest = xp.sort(xpx.argpartition(-squares, count - 1, xp=xp)[:count])
     return [(xp.take(block.X, farthest, axis=0), xp.take(squares, farthest))]
+
+
+SEEDINGS = {"k-means++": kmeans_plus_plus, "random": random_rows}

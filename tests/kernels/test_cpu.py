@@ -13,7 +13,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import gpuclust
-from gpuclust import KMeans
+from gpuclust import FuzzyCMeans, GaussianMixture, KMeans
 from gpuclust._kernels.cpu import threads
 from tests.support import hard_table
 
@@ -40,6 +40,15 @@ def test_the_thread_count_changes_no_bit(dtype, shape, seed):
         assert threads.thread_count() == 1
         alone = fingerprint(X, seed)
     assert fingerprint(X, seed) == alone
+
+
+@pytest.mark.parametrize("model", [GaussianMixture(3, tol=1), FuzzyCMeans(3, tol=1)], ids=repr)
+def test_the_thread_count_changes_no_bit_of_soft_sums(model):
+    X = hard_table("plain", (12_000, 120), np.float32)
+    model.set_params(random_state=0, backend="numpy")
+    with threadpool_limits(1):
+        alone = model.fit(X).predict_proba(X)
+    assert np.array_equal(model.fit(X).predict_proba(X), alone)
 
 
 def test_fits_from_several_threads():

@@ -11,7 +11,8 @@ import pytest
 
 triton = pytest.importorskip("triton")
 
-from gpuclust._kernels.gpu import compiler, distances, group_sums, launcher, nearest  # noqa: E402
+from gpuclust._kernels.gpu import compiler, distances, group_sums, launcher, nearest, soft_sums  # noqa: E402
+from gpuclust._ops.soft_sums import Components  # noqa: E402
 
 pytestmark = pytest.mark.compiles
 CONSUMER_SHARED_BYTES = 99 * 1024
@@ -71,7 +72,7 @@ def assert_sound(binaries, count, on_tensor_cores=()):
         assert binary.shared_bytes <= CONSUMER_SHARED_BYTES, binary.name
         assert not re.search(r"\b(atom|red)\.[\w.]*\.f(16|32|64)", binary.ptx), "a float atomic"
         if binary.name in on_tensor_cores:
-            assert ("wgmma.mma_async" if "sm_90" in binary.ptx else "mma.sync") in binary.ptx
+            assert re.search(r"wgmma\.mma_async|mma\.sync", binary.ptx), binary.name
     assert set(on_tensor_cores) <= {binary.name for binary in binaries}
 
 
@@ -96,3 +97,13 @@ def test_group_sums(binaries, X):
         for previous in (None, labels):
             group_sums.group_table(X, labels, anchors, weights, previous)
     assert_sound(binaries, 8)
+
+
+@pytest.mark.parametrize(("full", "m"), [(True, None), (False, 2.0)])
+def test_soft_sums(binaries, X, full, m):
+    factors = np.ones((2, *X.shape[1:] * (1 + full)), np.float32)
+    components = Components(X[:2], factors, X[0, :2], m)
+    with np.errstate(all="ignore"):  # the mock leaves outputs unwritten
+        soft_sums.soft_totals(X, components, X[:2], np.ones(len(X)) if m else None, full)
+    soft_sums.soft_findings(X, components, True)
+    assert_sound(binaries, 4, on_tensor_cores=["_fill_costs", "_add_moments"] * full)

@@ -7,6 +7,7 @@ import numpy as np
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import simd, tiles
 from gpuclust._kernels.cpu.compiler import frozen, inlined, kernel
+from gpuclust._kernels.cpu.queues import line_up_next
 from gpuclust._kernels.cpu.simd import DOUBLES, LANES
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
@@ -23,7 +24,7 @@ def distances(X: Array, Y: Array) -> Array:
     least = limits.smallest_normal / limits.eps
 
     def fill(*region: int) -> None:
-        panel = tiles.new_panel(width, X.dtype.type)
+        panel = tiles.new_panel(width, X.dtype)
         scratch = np.empty(LANES, np.int32), np.empty(LANES, X.dtype)
         _fill_table(table, X, Y, *region, least, panel, *scratch)
 
@@ -81,8 +82,7 @@ def _fill_table(
     for block in range(top, bottom, _ROWS_PER_PACKING):
         for j in range(left, right, lanes):
             live = min(lanes, right - j)
-            for lane in range(lanes):
-                queue[lane] = j + min(lane, live - 1)
+            line_up_next(queue, j, right)
             tiles.pack(panel, Y, queue, 0, None, None)
             for first in range(block, min(block + _ROWS_PER_PACKING, bottom), COLUMNS):
                 tile = tiles.squared_gaps(panel, X, first)

@@ -7,7 +7,7 @@ from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.queues import enqueue, first_lanes
 from gpuclust._kernels.cpu.simd import DOUBLES, LANES
-from gpuclust._kernels.cpu.threads import over_spans
+from gpuclust._kernels.cpu.threads import sum_over_spans
 
 # Spans depend on the job alone, never on the thread count, so the rounding is always the same.
 _MOST_SPANS = 16
@@ -32,20 +32,18 @@ def group_table(
         _NO_LABELS if previous is None else frozen(previous),
     )
 
-    def partial_table(start: int, stop: int) -> Array:
+    def partial_table(start: int, stop: int) -> list[Array]:
         # The two scalars get a vector's room of their own: mixed-size stores stall the next load.
         table = aligned((len(anchors), round_up(width, DOUBLES) + DOUBLES), np.float64)
         _add_rows(table, *inputs, np.empty(_BATCH, np.uint32), start, stop)
-        return table
+        return [table]
 
     span = max(
         n_rows // _MOST_SPANS + 1,
         _LEAST_VALUES // (width + 8),
         _LEAST_ROWS_PER_GROUP * len(anchors),
     )
-    table, *others = over_spans(partial_table, n_rows, span)
-    for other in others:
-        table += other
+    (table,) = sum_over_spans(partial_table, n_rows, span)
     table[:, width : width + 2] = table[:, -2:]
     return table[:, : width + 2]
 

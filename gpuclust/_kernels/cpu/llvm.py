@@ -57,9 +57,13 @@ def convert(builder: Any, vector: Any, element: Any) -> Any:
     return builder.fpext(vector, target) if widens else builder.fptrunc(vector, target)
 
 
+def lesser(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", left, right), left, right)
+
+
 def lanes_below(builder: Any, count: Any, lanes: int) -> Any:
     """A mask of the first ``count`` lanes."""
-    capped = builder.select(builder.icmp_signed("<", count, INT64(lanes)), count, INT64(lanes))
+    capped = lesser(builder, count, INT64(lanes))
     positions = ir.VectorType(INT32, lanes)(list(range(lanes)))
     return builder.icmp_signed("<", positions, splat(builder, builder.trunc(capped, INT32), lanes))
 
@@ -71,6 +75,7 @@ class Memory:
         self._context, self._builder = context, builder
         self._array = context.make_array(array_type)(context, builder, value)
         self.element = context.get_data_type(array_type.dtype)
+        self.shape = cgutils.unpack_tuple(builder, self._array.shape)
 
     def pointer(self, at: Any, count: Any = None) -> Any:
         """The address of item ``at``. ``NUMBA_BOUNDSCHECK=1`` checks ``count`` items from there."""
@@ -94,7 +99,7 @@ class Memory:
     def load_first(self, at: Any, lanes: int, count: Any) -> Any:
         """Up to ``count`` items, then zeros. Memory beyond them is not touched."""
         builder, vector_type = self._builder, ir.VectorType(self.element, lanes)
-        touched = builder.select(builder.icmp_signed("<", count, INT64(lanes)), count, INT64(lanes))
+        touched = lesser(builder, count, INT64(lanes))
         return call(
             builder,
             f"llvm.masked.load.{type_suffix(vector_type)}.p0",

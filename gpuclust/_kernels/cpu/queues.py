@@ -22,3 +22,10 @@ def enqueue(queue: Array, waiting: int, row: int, lanes: int) -> int:
         waiting += 1
         lanes &= lanes - 1
     return waiting
+
+
+@inlined
+def line_up_next(queue: Array, start: int, stop: int) -> None:
+    """Fill a queue of ``LANES`` with consecutive rows, repeating the last if they run out."""
+    for lane in range(LANES):
+        queue[lane] = min(start + lane, stop - 1)

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -22,6 +23,11 @@ LANES = VECTOR_BITS // 32
 DOUBLES = REGISTER_BITS // 64
 
 intrinsic: Callable[[Callable[..., Any]], Any] = numba_intrinsic
+
+
+def lanes_for(dtype: Any) -> int:
+    """How many items of a NumPy dtype make a vector."""
+    return int(VECTOR_BITS // (8 * np.dtype(dtype).itemsize))
 
 
 class Vector(types.Type):
@@ -143,6 +149,12 @@ def zero_doubles(typing: Any) -> Any:
 
 
 @intrinsic
+def zeros_like(typing: Any, array: Any) -> Any:
+    vector = Vector(array.dtype)
+    return vector(array), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic
 def to_float32(typing: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return llvm.convert(builder, args[0], ir.FloatType())
@@ -198,6 +210,17 @@ def load(typing: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
+def load_first(typing: Any, array: Any, at: Any, count: Any) -> Any:
+    """A vector with zeros in place of the items after the first ``count``, which are not read."""
+    vector = Vector(array.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return Memory(context, builder, array, args[0]).load_first(args[1], vector.lanes, args[2])
+
+    return vector(array, types.int64, types.int64), lower
+
+
+@intrinsic
 def load_doubles(typing: Any, array: Any, at: Any, count: Any) -> Any:
     """``DOUBLES`` items as float64, with zeros in place of those after the first ``count``."""
 
@@ -229,6 +252,18 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
         Memory(context, builder, array, args[0]).store(args[1], args[2])
+
+    return types.void(array, types.int64, vector), lower
+
+
+@intrinsic
+def add_to(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Add the lanes to the items from ``at`` on, in the array's dtype."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        memory = Memory(context, builder, array, args[0])
+        addend = llvm.convert(builder, args[2], memory.element)
+        memory.store(args[1], builder.fadd(memory.load(args[1], vector.lanes), addend))
 
     return types.void(array, types.int64, vector), lower
 

@@ -8,10 +8,12 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Lock
 from typing import Any, TypeVar
 
 import joblib
-from threadpoolctl import ThreadpoolController
+
+from gpuclust._backend import thread_pools
 
 Result = TypeVar("Result")
 
@@ -24,7 +26,7 @@ _SPANS_PER_THREAD = 4
 
 @cache
 def _limits() -> tuple[int, list[Any]]:
-    pools = ThreadpoolController()
+    pools = thread_pools()
     chosen = pools.select(user_api="openmp").lib_controllers or pools.lib_controllers
     return joblib.cpu_count(), chosen
 
@@ -76,3 +78,23 @@ def over_spans(task: Callable[[int, int], Result], n_rows: int, span: int) -> li
             if not helper.cancel():
                 helper.result()
     return [results[start] for start in starts]
+
+
+def sum_over_spans(task: Callable[[int, int], list[Any]], n_rows: int, span: int) -> list[Any]:
+    """The sums of the arrays that ``task`` gives, added in row order and as soon as possible."""
+    totals: list[Any] = []
+    ready: dict[int, list[Any]] = {}
+    lock, turn = Lock(), 0
+
+    def run_and_add(start: int, stop: int) -> None:
+        nonlocal turn
+        ready[start] = task(start, stop)
+        with lock:
+            while turn in ready:
+                parts, turn = ready.pop(turn), turn + span
+                for total, part in zip(totals, parts, strict=False):
+                    total += part
+                totals[:] = totals or parts
+
+    over_spans(run_and_add, n_rows, span)
+    return totals

@@ -16,7 +16,7 @@ from gpuclust._backend import Array
 from gpuclust._kernels.cpu import llvm
 from gpuclust._kernels.cpu.compiler import aligned, round_up
 from gpuclust._kernels.cpu.llvm import INT32, INT64, REGISTER_BITS, Memory
-from gpuclust._kernels.cpu.simd import LANES, Vector, intrinsic
+from gpuclust._kernels.cpu.simd import LANES, Vector, intrinsic, lanes_for
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 # Half of the registers hold the tile. x86 has 16 of them before AVX-512.
@@ -25,7 +25,7 @@ COLUMNS = 4 if _IS_X86 and REGISTER_BITS < 512 else 8
 
 def new_panel(depth: int, dtype: Any) -> Array:
     """Room for `pack` to write rows of ``depth`` items."""
-    return aligned((round_up(depth, LANES // 2), LANES * 4 // dtype().itemsize), dtype)
+    return aligned((round_up(depth, LANES // 2), lanes_for(dtype)), dtype)
 
 
 def _transposed(builder: Any, square: list[Any]) -> list[Any]:
@@ -51,7 +51,7 @@ def pack(typing: Any, panel: Any, X: Any, rows: Any, at: Any, origin: Any, scale
         target, source, queue = (
             Memory(context, builder, signature.args[i], args[i]) for i in range(3)
         )
-        width = builder.extract_value(context.make_array(X)(context, builder, args[1]).shape, 1)
+        width = source.shape[1]
         with (
             cgutils.for_range_slice(builder, INT64(0), INT64(lanes), INT64(side)) as (lane, _),
             cgutils.for_range_slice(builder, INT64(0), width, INT64(side)) as (column, _),
@@ -74,45 +74,84 @@ def pack(typing: Any, panel: Any, X: Any, rows: Any, at: Any, origin: Any, scale
     return types.void(panel, X, rows, types.int64, origin, scale), lower
 
 
-def _tile_routine(step: Callable[[Any, Any, Any, Any], Any]) -> Any:
+def _fold(
+    builder: Any,
+    step: Callable[..., Any],
+    panel: Memory,
+    panel_at: Any,
+    operands: list[Memory],
+    starts: list[Any],
+    stride: Any,
+    depth: Any,
+) -> list[Any]:
+    """For each start, ``total = step(total, panel[t], *operands[start + t * stride])`` over t."""
+    lanes = 2 * REGISTER_BITS // (64 if panel.element == ir.DoubleType() else 32)
+    zeros = ir.VectorType(panel.element, lanes)(None)
+    totals = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
+    with cgutils.for_range(builder, depth) as loop:
+        x = panel.load(builder.add(panel_at, builder.mul(loop.index, INT64(lanes))), lanes)
+        for start, total in zip(starts, totals, strict=True):
+            at = builder.add(start, builder.mul(loop.index, stride))
+            items = [operand.item(at) for operand in operands]
+            builder.store(step(builder, builder.load(total), x, *items), total)
+    return [builder.load(total) for total in totals]
+
+
+def _tile_routine(step: Callable[..., Any]) -> Any:
     """Build ``tile(panel, Y, first)``, which folds ``step`` over the panel and ``Y[first:]``.
 
-    Past the end of Y, its last row stands in.
+    Y is a table, or a tuple of tables of one shape. Past its end, its last row stands in.
     """
 
     def typer(typing: Any, panel: Any, Y: Any, first: Any) -> Any:
-        vector = Vector(panel.dtype)
-        tile = types.UniTuple(vector, COLUMNS)
+        tile = types.UniTuple(Vector(panel.dtype), COLUMNS)
+        several = isinstance(Y, types.BaseTuple)
 
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            rows, columns = (
-                Memory(context, builder, panel, args[0]),
-                Memory(context, builder, Y, args[1]),
+            kinds, values = (
+                (Y, cgutils.unpack_tuple(builder, args[1])) if several else ([Y], [args[1]])
             )
-            shape = context.make_array(Y)(context, builder, args[1]).shape
-            count, depth = cgutils.unpack_tuple(builder, shape)
+            tables = [Memory(context, builder, *table) for table in zip(kinds, values, strict=True)]
+            count, depth = tables[0].shape
             last = builder.sub(count, INT64(1))
-            starts = []
-            for offset in range(COLUMNS):
-                row = builder.add(args[2], INT64(offset))
-                row = builder.select(builder.icmp_signed("<", row, last), row, last)
-                starts.append(builder.mul(row, depth))
-            zeros = context.get_value_type(vector)(None)
-            totals = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
-            with cgutils.for_range(builder, depth) as loop:
-                x = rows.load(builder.mul(loop.index, INT64(vector.lanes)), vector.lanes)
-                for start, total in zip(starts, totals, strict=True):
-                    y = columns.item(builder.add(start, loop.index))
-                    builder.store(step(builder, builder.load(total), x, y), total)
-            return context.make_tuple(builder, tile, [builder.load(total) for total in totals])
+            rows = [builder.add(args[2], INT64(offset)) for offset in range(COLUMNS)]
+            starts = [builder.mul(llvm.lesser(builder, row, last), depth) for row in rows]
+            source = Memory(context, builder, panel, args[0])
+            totals = _fold(builder, step, source, INT64(0), tables, starts, INT64(1), depth)
+            return context.make_tuple(builder, tile, totals)
 
         return tile(panel, Y, types.int64), lower
 
     return intrinsic(typer)
 
 
-def _add_squared_gap(builder: Any, total: Any, x: Any, y: Any) -> Any:
+@intrinsic
+def products(
+    typing: Any, panel: Any, panel_at: Any, Y: Any, at: Any, apart: Any, stride: Any, depth: Any
+) -> Any:
+    """Column c sums, over t, the panel's vector t times ``Y[at + c * apart + t * stride]``."""
+    tile = types.UniTuple(Vector(panel.dtype), COLUMNS)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, table = (
+            Memory(context, builder, panel, args[0]),
+            Memory(context, builder, Y, args[2]),
+        )
+        starts = [builder.add(args[3], builder.mul(args[4], INT64(c))) for c in range(COLUMNS)]
+        totals = _fold(builder, _add_product, source, args[1], [table], starts, *args[5:])
+        return context.make_tuple(builder, tile, totals)
+
+    return tile(panel, types.int64, Y, *[types.int64] * 4), lower
+
+
+def _add_product(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    return llvm.lanewise(builder, "fmuladd", x, llvm.splat(builder, y, x.type.count), total)
+
+
+def _add_squared_gap(builder: Any, total: Any, x: Any, y: Any, scale: Any = None) -> Any:
     gap = builder.fsub(x, llvm.splat(builder, y, x.type.count))
+    if scale is not None:
+        gap = builder.fmul(gap, llvm.splat(builder, scale, x.type.count))
     return llvm.lanewise(builder, "fmuladd", gap, gap, total)
 
 
@@ -133,7 +172,7 @@ def _add_int16_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
     return builder.add(total, llvm.shuffle(builder, low, high, range(LANES)))
 
 
-squared_gaps = _tile_routine(_add_squared_gap)
+squared_gaps = _tile_routine(_add_squared_gap)  # a second table scales each gap
 int16_products = _tile_routine(_add_int16_pair_products)
 
 

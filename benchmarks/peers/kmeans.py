@@ -1,24 +1,13 @@
-"""Other libraries' ways of doing each family of jobs. Those that are not installed are left out."""
+"""Other libraries' k-means."""
 
-from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn import cluster
 
+from benchmarks.peers.peer import SINGLE, Call, Peer
 from gpuclust._bench.families import Problem
-from gpuclust._bench.tasks import Task
-
-Call = Callable[[], Any]
-
-
-class Peer(NamedTuple):
-    name: str
-    module: str
-    prepare: Callable[[Problem], Call]  # what this does before it gives the call is not timed
-    dtypes: tuple[str, ...] = ("float32", "float64")
 
 
 def _sklearn_kmeans(problem: Problem, **options: Any) -> Call:
@@ -81,31 +70,16 @@ def _torch_lloyd(module: str, problem: Problem) -> Call:
     return call
 
 
-_SINGLE = ("float32",)
-
-CPU_PEERS = {
+PEERS = {
     "lloyd": [
         Peer("scikit-learn", "sklearn", _sklearn_lloyd),
-        Peer("FAISS", "faiss", _faiss_lloyd, _SINGLE),
-        Peer("SuperKMeans", "superkmeans", _superkmeans_lloyd, _SINGLE),
+        Peer("FAISS", "faiss", _faiss_lloyd, SINGLE),
+        Peer("SuperKMeans", "superkmeans", _superkmeans_lloyd, SINGLE),
+        Peer("flashlib", "flashlib", partial(_torch_lloyd, "flashlib"), SINGLE, on_gpu=True),
+        Peer("flash-kmeans", "flash_kmeans", partial(_torch_lloyd, "flash_kmeans"), SINGLE, True),
     ],
     "kmeans": [Peer("scikit-learn", "sklearn", _sklearn_kmeans)],
     "kmeans-small": [
         Peer("scikit-learn n_init=10", "sklearn", partial(_sklearn_kmeans, n_init=10))
     ],
 }
-
-GPU_PEERS = {
-    "lloyd": [
-        Peer("flashlib", "flashlib", partial(_torch_lloyd, "flashlib"), _SINGLE),
-        Peer("flash-kmeans", "flash_kmeans", partial(_torch_lloyd, "flash_kmeans"), _SINGLE),
-    ],
-}
-
-
-def contenders(peers: dict[str, list[Peer]], task: Task, problem: Problem) -> dict[str, Call]:
-    return {
-        peer.name: peer.prepare(problem)
-        for peer in peers.get(task.family, [])
-        if task.dtype in peer.dtypes and find_spec(peer.module)
-    }

@@ -1,0 +1,18 @@
+"""Other libraries' ways of doing each family of jobs. Those that are not installed are left out."""
+
+from importlib.util import find_spec
+
+from benchmarks.peers import kmeans, mixtures
+from benchmarks.peers.peer import Call
+from gpuclust._bench.families import Problem
+from gpuclust._bench.tasks import Task
+
+_PEERS = kmeans.PEERS | mixtures.PEERS
+
+
+def contenders(task: Task, problem: Problem, on_gpu: bool) -> dict[str, Call]:
+    return {
+        peer.name: peer.prepare(problem)
+        for peer in _PEERS.get(task.family, [])
+        if peer.on_gpu == on_gpu and task.dtype in peer.dtypes and find_spec(peer.module)
+    }

@@ -1,0 +1,157 @@
+"""The E-step: each row's shares in k components, and the sums that those shares weight.
+
+Costs and sums both start from the differences x - centre. That takes about as many operations as
+the usual product on quadratic features, and unlike it cannot cancel, however far the origin and
+however far apart the components.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend import Array, as_float64, chunks, constant, namespace
+from gpuclust._kernels.components import Components
+from gpuclust._ops.forms import operation, pair_work
+
+__all__ = ["Components", "SoftRows", "SoftSums", "moments", "soft_rows", "soft_sums"]
+
+
+@dataclass(frozen=True)
+class SoftSums:
+    """Float64 sums over rows, where w is how much a row counts toward a component."""
+
+    weights: Array  # (k,) sum of w
+    offsets: Array  # (k, d) sum of w (x - anchor)
+    squares: Array  # (k, d, d) sum of w (x - anchor)(x - anchor)', or (k, d) its diagonal
+    objective: Array  # the weighted sum of the rows' objectives
+
+    def __add__(self, other: "SoftSums") -> "SoftSums":
+        return SoftSums(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def mean_offsets(self) -> Array:
+        """From each anchor to its component's mean; zero for a component with no rows."""
+        weights = self.weights[:, None]
+        return self.offsets / namespace(weights).where(weights > 0, weights, 1.0)
+
+
+class SoftRows(NamedTuple):
+    labels: Array  # the cheapest component, int32
+    objectives: Array
+    shares: Array | None  # (n, k)
+
+
+def soft_sums(
+    X: Array, components: Components, anchors: Array, weights: Array | None, full: bool
+) -> SoftSums:
+    """The sums about ``anchors`` (k, d), with ``full`` matrices of squares or their diagonals."""
+    if weights is None:
+        return SoftSums(*soft_totals(X, components, anchors, None, full))
+    peak = namespace(X).max(weights)  # the fused forms weight rows in the dtype of X
+    totals = soft_totals(X, components, anchors, weights / peak, full)
+    return SoftSums(*(peak * total for total in totals))
+
+
+def soft_rows(X: Array, components: Components, keep_shares: bool = False) -> SoftRows:
+    """What each row makes of the components. A row whose costs all overflow gets NaN."""
+    return SoftRows(*soft_findings(X, components, keep_shares))
+
+
+def moments(X: Array, counts: Array, anchors: Array, full: bool) -> tuple[Array, Array, Array]:
+    """`SoftSums`' weights, offsets and squares for rows that count by ``counts`` (k, n)."""
+    xp = namespace(X)
+    gaps = as_float64(X) - as_float64(anchors)[:, None, :]
+    weighted = counts[:, :, None] * gaps
+    squares = weighted.mT @ gaps if full else xp.sum(weighted * gaps, axis=1)
+    return xp.sum(counts, axis=1), xp.sum(weighted, axis=1), squares
+
+
+def _work(X: Array, components: Components, *_: Any) -> int:
+    count = components.centres.shape[0]
+    return pair_work(X.shape[0], count, 2 * components.factors.size // count)
+
+
+def _variant(components: Components, *rest: Any) -> tuple[Any, ...]:
+    return components.factors.ndim, components.fuzzifier and 1.5, rest[-1]
+
+
+def _trial_components(X: Array, ndim: int, fuzzifier: float | None) -> Components:
+    width = X.shape[1]
+    factor = (
+        np.ones(width) if ndim == 2 else np.eye(width) + np.triu(np.ones((width, width))) / width
+    )
+    factors = constant(np.stack([factor, factor]) / width**0.5, X, X.dtype)
+    return Components(X[:2, :], factors, constant([0.0, 0.0], X, X.dtype), fuzzifier)
+
+
+def _totals_trial(
+    form: Callable[..., Any], X: Array, ndim: int, m: float | None, full: bool
+) -> Array:
+    xp, weights = namespace(X), constant(np.linspace(0, 1, X.shape[0]), X)
+    totals = form(X, _trial_components(X, ndim, m), X[2:4, :], weights, full)
+    return xp.concat([xp.reshape(total, (-1,)) for total in totals])
+
+
+def _findings_trial(
+    form: Callable[..., Any], X: Array, ndim: int, m: float | None, _: bool
+) -> Array:
+    _, objectives, shares = form(X, _trial_components(X, ndim, m), True)
+    return namespace(X).concat([objectives[:, None], shares], axis=1)
+
+
+@operation(_work, _totals_trial, _variant)
+def soft_totals(
+    X: Array, components: Components, anchors: Array, weights: Array | None, full: bool
+) -> tuple[Array, ...]:
+    xp = namespace(X)
+    totals: tuple[Array, ...] = (0.0,) * 4
+    for part in chunks(X.shape[0], anchors.size, X):
+        _, counts, objectives = _normalised(_costs(X[part, :], components), components.fuzzifier)
+        counts, objectives = as_float64(counts), as_float64(objectives)
+        if weights is not None:
+            counts, objectives = counts * weights[part], objectives * weights[part]
+        sums = *moments(X[part, :], counts, anchors, full), xp.sum(objectives)
+        totals = tuple(total + more for total, more in zip(totals, sums, strict=True))
+    return totals
+
+
+@operation(_work, _findings_trial, _variant)
+def soft_findings(X: Array, components: Components, keep_shares: bool) -> tuple[Array, ...]:
+    xp, n_rows, count = namespace(X), X.shape[0], components.centres.shape[0]
+    labels = xp.empty(n_rows, dtype=xp.int32, device=X.device)
+    objectives = xp.empty(n_rows, dtype=X.dtype, device=X.device)
+    table = xp.empty((n_rows, count), dtype=X.dtype, device=X.device) if keep_shares else None
+    for part in chunks(n_rows, components.centres.size, X):
+        costs = _costs(X[part, :], components)
+        labels[part] = xp.astype(xp.argmin(costs, axis=0), xp.int32)
+        shares, _, objectives[part] = _normalised(costs, components.fuzzifier)
+        if table is not None:
+            table[part, :] = shares.T
+    return labels, objectives, table
+
+
+def _costs(X: Array, components: Components) -> Array:
+    """(k, n)."""
+    centres, factors, biases, _ = components
+    gaps = X - centres[:, None, :]
+    whitened = gaps @ factors if factors.ndim == 3 else gaps * factors[:, None, :]
+    return namespace(X).vecdot(whitened, whitened) + biases[:, None]
+
+
+def _normalised(costs: Array, m: float | None) -> tuple[Array, Array, Array]:
+    """Shares, how much each row counts toward each component, and the rows' objectives."""
+    xp = namespace(costs)
+    least = xp.min(costs, axis=0)
+    if m is None:
+        odds = xp.exp(least - costs)
+        total = xp.sum(odds, axis=0)
+        shares = odds / total
+        return shares, shares, least - xp.log(total)
+    ratios = xp.where(costs == least, 1.0, least / costs)
+    odds = ratios ** (1 / (m - 1))
+    total = xp.sum(odds, axis=0)
+    shares, damping = odds / total, total ** (1 - m)
+    return shares, shares * ratios * damping, least * damping

@@ -1,0 +1,112 @@
+"""Expectation maximisation, for any family of components."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuclust._backend import Array, namespace, read
+from gpuclust._ops.soft_sums import Components, SoftSums
+from gpuclust._progress import Progress, silent
+from gpuclust._rows import Rows
+from gpuclust.prototypes.soft import component_sums
+
+_MOST_ANCHORINGS = 3
+_LEAST_WEIGHT = 1e-300  # has a logarithm
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Float64 parameters. The last two are for Gaussians, in scikit-learn's shapes."""
+
+    weights: Array
+    means: Array
+    covariances: Array = None
+    precision_factors: Array = None
+
+
+class Density(NamedTuple):
+    """-log(weight_j p_j(x)) is ``base`` plus the cost of x at component j."""
+
+    components: Components
+    base: Array  # kept apart, in float64, because it can be large
+
+    @classmethod
+    def of(
+        cls, mixture: Mixture, centres: Array, factors: Array, peaks: Array, like: Array
+    ) -> "Density":
+        """For log-densities ``peaks - |(x - centres) @ factors|^2 / 2``, in ``like``'s dtype."""
+        xp = namespace(like)
+        biases = -peaks - xp.log(xp.maximum(mixture.weights, _LEAST_WEIGHT))
+        base = xp.min(biases)
+        parts = centres, factors * math.sqrt(0.5), biases - base
+        return cls(Components(*(xp.astype(part, like.dtype) for part in parts)), base)
+
+
+class Family(Protocol):
+    """A kind of component."""
+
+    @property
+    def full(self) -> bool:
+        """Whether `maximise` needs products of different columns."""
+
+    def density(self, mixture: Mixture, like: Array) -> Density: ...
+
+    def maximise(self, sums: SoftSums, anchors: Array, former: Mixture) -> Mixture:
+        """The likeliest components for these sums. One that has no rows stays as it was."""
+
+    def doubts(self, sums: SoftSums, mixture: Mixture) -> tuple[Array, Array]:
+        """Whether the anchors were too far from the new means, and whether it is singular."""
+
+
+class Fit(NamedTuple):
+    mixture: Mixture
+    history: list[float]  # the mean log-likelihood before each M-step
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Trainer:
+    family: Family
+    priors: Array | None  # mixing weights to hold fixed
+    max_iter: int
+    tol: float
+    progress: Progress = silent
+
+    @np.errstate(all="ignore")  # the checks below name the cause
+    def step(self, rows: Rows, density: Density, former: Mixture) -> tuple[Mixture, float]:
+        """One E-step under ``density`` and one M-step; and the mean log-likelihood before them."""
+        xp, anchors = namespace(rows.first), density.components.centres
+        for _ in range(_MOST_ANCHORINGS):
+            sums = rows.fold(component_sums, density.components, anchors, self.family.full)
+            total = xp.sum(sums.weights)
+            weights = sums.weights / total if self.priors is None else self.priors
+            mixture = self.family.maximise(sums, anchors, replace(former, weights=weights))
+            likelihood, cancelled, singular = read(
+                -sums.objective / total - density.base, *self.family.doubts(sums, mixture)
+            )
+            if not math.isfinite(likelihood):
+                raise ValueError(
+                    "A row of X is too far from every component for its likelihood to be held in "
+                    f"{rows.first.dtype}. Start nearer to the data, or pass X as float64."
+                )
+            if not cancelled:
+                break
+            anchors = xp.astype(mixture.means, anchors.dtype)
+        if singular:
+            raise ValueError(
+                "A component's covariance is singular: it has too few distinct rows, or columns "
+                'are constant or collinear. Use reg_covar="auto", or a larger reg_covar.'
+            )
+        return mixture, likelihood
+
+    def fit(self, rows: Rows, mixture: Mixture, former_likelihood: float = -math.inf) -> Fit:
+        history = [former_likelihood]
+        for _ in range(self.max_iter):
+            mixture, likelihood = self.step(rows, self.family.density(mixture, rows.first), mixture)
+            history.append(likelihood)
+            self.progress(likelihood)
+            if abs(history[-1] - history[-2]) < self.tol:
+                return Fit(mixture, history[1:], converged=True)
+        return Fit(mixture, history[1:], converged=False)

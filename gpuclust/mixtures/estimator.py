@@ -1,0 +1,225 @@
+"""The interface that all mixture estimators share."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust._backend import Array, Placement, as_float64
+from gpuclust._checks import (
+    Seed,
+    as_generator,
+    host_floats,
+    one_of,
+    real_number,
+    shaped,
+    whole_number,
+)
+from gpuclust._estimator import Estimator, warn_unconverged
+from gpuclust._job import Job
+from gpuclust._ops.soft_sums import SoftRows
+from gpuclust._progress import progress_bar
+from gpuclust._rows.columns import Columns, broad_sample, survey_columns
+from gpuclust.mixtures import starts
+from gpuclust.mixtures.em import Family, Fit, Mixture, Trainer
+from gpuclust.prototypes.soft import findings
+
+_USUAL_PASSES = 20
+_LEAST_START_ROWS = 8192
+
+
+class MixtureEstimator(DensityMixin, Estimator, ABC):
+    n_components: int
+    priors: Any
+    tol: float
+    max_iter: int
+    n_init: int
+    init_params: str
+    weights_init: Any
+    means_init: Any
+    warm_start: bool
+    verbose: bool | int
+    random_state: Seed
+
+    @abstractmethod
+    def _family(self, job: Job, columns: Columns | None = None) -> Family:
+        """The kind of component, having checked that the rows suit it. Fits pass ``columns``."""
+
+    @abstractmethod
+    def _blank(self, job: Job, columns: Columns, family: Any) -> Mixture:
+        """Components that each cover all of the data."""
+
+    @abstractmethod
+    def _n_component_parameters(self) -> int: ...
+
+    @abstractmethod
+    def _draw(self, component: int, count: int, rng: np.random.Generator) -> Array:
+        """Host rows from one fitted component."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit by EM from ``n_init`` starts, and keep the likeliest. A weight of 2 counts twice."""
+        count, n_init = (
+            whole_number(name, getattr(self, name)) for name in ("n_components", "n_init")
+        )
+        max_iter, tol = whole_number("max_iter", self.max_iter, 0), real_number("tol", self.tol)
+        one_of("init_params", self.init_params, starts.METHODS)
+        rng, resumes = as_generator(self.random_state), self.warm_start and hasattr(self, "means_")
+        with (
+            self._fitting(X, sample_weight, count * min(max_iter, _USUAL_PASSES)) as job,
+            progress_bar(self.verbose, "EM", "log-likelihood") as progress,
+        ):
+            job.require_rows("n_components", count)
+            columns = survey_columns(job.rows, job.summary)
+            job = job if columns.suit_float32() else job.widened()
+            family = self._family(job, columns)
+            trainer = Trainer(family, self._given_weights(job, "priors"), max_iter, tol, progress)
+
+            def run() -> tuple[float, Fit, Array]:
+                if resumes:
+                    fit = trainer.fit(job.rows, *self._resume(job, columns, trainer))
+                else:
+                    fit = trainer.fit(job.rows, self._start(job, columns, trainer, rng))
+                # Judged as it will be stored, so that labels_ equals predict(X).
+                stored = Mixture(
+                    *(
+                        p if p is None else as_float64(job.take(p))
+                        for p in vars(fit.mixture).values()
+                    )
+                )
+                found = _evaluate(job, family, stored)
+                return job.weighted_sum(found.objectives) / job.summary.weight, fit, found.labels
+
+            runs = (run() for _ in range(1 if resumes else n_init))
+            self.lower_bound_, best, labels = max(runs, key=lambda run: run[0])
+            self._store(job, best.mixture)
+            self.labels_ = job.give(labels)
+            self.lower_bounds_, self.n_iter_ = best.history, len(best.history)
+            self.converged_ = best.converged
+        if max_iter and not best.converged:
+            warn_unconverged("EM", max_iter)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """``fit(X).labels_``."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest component for each row."""
+        with self._applying(X, "means_") as job:
+            return job.give(self._findings(job).labels)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The (n_samples, n_components) posterior probabilities."""
+        with self._applying(X, "means_") as job:
+            return job.give(self._findings(job, keep_shares=True).shares)
+
+    def score_samples(self, X: Any) -> Array:
+        """The log-likelihood of each row."""
+        with self._applying(X, "means_") as job:
+            return job.give(self._findings(job, narrow=True).objectives)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        likelihood, n_rows = self._total_likelihood(X, sample_weight)
+        return likelihood / n_rows
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion; lower is better. Weights count as repeated rows."""
+        likelihood, n_rows = self._total_likelihood(X, sample_weight)
+        return self._n_parameters() * math.log(n_rows) - 2 * likelihood
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Akaike information criterion; lower is better."""
+        return -2 * self._total_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Random rows from the mixture, ordered by component, and their components."""
+        check_is_fitted(self, "means_")
+        rng, weights = as_generator(self.random_state), host_floats(self.weights_)
+        counts = rng.multinomial(whole_number("n_samples", n_samples), weights / weights.sum())
+        X = np.concatenate([self._draw(j, count, rng) for j, count in enumerate(counts)])
+        home = Placement.of(self.means_)
+        return home.put(X, self.means_.dtype), home.put(np.repeat(np.arange(len(counts)), counts))
+
+    def _n_parameters(self) -> int:
+        free_weights = self.means_.shape[0] - 1 if self.priors is None else 0
+        return int(free_weights + self._n_component_parameters())
+
+    def _store(self, job: Job, mixture: Mixture) -> None:
+        self.weights_, self.means_ = (
+            job.give(job.take(mixture.weights)),
+            job.give(job.take(mixture.means)),
+        )
+
+    def _stored(self, job: Job) -> Mixture:
+        return Mixture(*(as_float64(job.site.put(p)) for p in (self.weights_, self.means_)))
+
+    def _findings(self, job: Job, keep_shares: bool = False, narrow: bool = False) -> SoftRows:
+        return _evaluate(job, self._family(job), self._stored(job), keep_shares, narrow)
+
+    def _total_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        with self._applying(X, "means_", sample_weight) as job:
+            return job.weighted_sum(self._findings(job).objectives), job.summary.weight
+
+    def _given_weights(self, job: Job, name: str) -> Array | None:
+        if getattr(self, name) is None:
+            return None
+        weights = shaped(name, getattr(self, name), (self.n_components,))
+        if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
+            raise ValueError(f"{name} must not be negative and must add up to 1, not {weights}.")
+        return job.site.put(weights / weights.sum())
+
+    def _given(self, job: Job) -> dict[str, Array | None]:
+        """The fields of a starting `Mixture`, with None for those that the user left open."""
+        weights = self._given_weights(job, "weights_init" if self.priors is None else "priors")
+        means = self.means_init
+        if means is not None:
+            means = as_float64(job.take_points(means, "means_init", self.n_components))
+        return {"weights": weights, "means": means}
+
+    def _start(
+        self, job: Job, columns: Columns, trainer: Trainer, rng: np.random.Generator
+    ) -> Mixture:
+        fields = self._given(job)
+        given = {name: value for name, value in fields.items() if value is not None}
+        if len(given) == len(fields):
+            return Mixture(**given)
+        size = max(
+            _LEAST_START_ROWS,
+            self.n_components * (64 + 4 * job.rows.shape[1] * trainer.family.full),
+        )
+        starter = starts.Starter(
+            trainer, broad_sample(job.rows, job.summary, size, rng), columns.deviations
+        )
+        blank = self._blank(job, columns, trainer.family)
+        if "means" in given:
+            return replace(starter.around(job.take(given["means"]), blank), **given)
+        return replace(self._softened(starter.start(self.init_params, blank, rng)), **given)
+
+    def _softened(self, start: Mixture) -> Mixture:
+        """A start from a hard partition, made fit for EM."""
+        return start
+
+    def _resume(self, job: Job, columns: Columns, trainer: Trainer) -> tuple[Mixture, float]:
+        mixture, blank = self._stored(job), self._blank(job, columns, trainer.family)
+        pairs = zip(vars(mixture).values(), vars(blank).values(), strict=True)
+        if any(old is not None and old.shape != new.shape for old, new in pairs):
+            raise ValueError(
+                "warm_start needs the same n_components, kind of covariance and number of columns "
+                "as the last fit. Set warm_start=False."
+            )
+        return mixture, self.lower_bounds_[-1] if self.lower_bounds_ else -math.inf
+
+
+def _evaluate(
+    job: Job, family: Family, mixture: Mixture, keep_shares: bool = False, narrow: bool = False
+) -> SoftRows:
+    """Its objectives are log-likelihoods: in float64, or if ``narrow`` in the rows' own dtype."""
+    found = findings(job, lambda like: family.density(mixture, like).components, keep_shares)
+    likelihoods = -family.density(mixture, job.X).base - as_float64(found.objectives)
+    dtype = found.objectives.dtype if narrow else likelihoods.dtype
+    return found._replace(objectives=job.site.xp.astype(likelihoods, dtype, copy=False))

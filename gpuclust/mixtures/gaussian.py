@@ -1,0 +1,165 @@
+"""The Gaussian mixture estimator."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuclust._backend import Array, as_float64, require_memory
+from gpuclust._checks import Seed, host_floats, one_of, real_number, shaped
+from gpuclust._job import Job
+from gpuclust._rows.columns import Columns
+from gpuclust.mixtures.covariances import KINDS, Kind, Ridge, automatic_ridge
+from gpuclust.mixtures.em import Mixture
+from gpuclust.mixtures.estimator import MixtureEstimator
+from gpuclust.mixtures.normal import Gaussians
+
+_COPIES_OF_COVARIANCES = 12
+
+
+class GaussianMixture(MixtureEstimator):
+    """Model the rows as draws from a weighted sum of normal distributions.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    tol : float, default=1e-3
+        Stop when the mean log-likelihood changes by less.
+    reg_covar : "auto" or float, default="auto"
+        A number is added to every variance. "auto" adds about a millionth of that variance itself,
+        plus a floor far below the column's resolution, and so works in any units.
+    max_iter : int, default=100
+    n_init : int, default=1
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+    weights_init, means_init, precisions_init : array, optional
+        Parts of the start, in the shapes of the attributes. The rest comes from the data.
+    priors : array of shape (n_components,), optional
+        Known mixing weights, which are held fixed.
+    random_state : int, Generator, RandomState or None
+    warm_start : bool, default=False
+        Go on from the last fit.
+    verbose : bool, default=False
+        Show a progress bar.
+    verbose_interval : int, default=10
+        Has no effect, as the progress bar paces itself.
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : array
+        As in scikit-learn.
+    labels_ : array of shape (n_samples,)
+    lower_bound_ : float
+        The mean log-likelihood of the training rows under the fitted parameters.
+    lower_bounds_ : list of float
+        The mean log-likelihood before each iteration's update.
+    converged_ : bool
+    n_iter_ : int
+    backend_, kernels_ : str
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        priors: Any = None,
+        random_state: Seed = None,
+        warm_start: bool = False,
+        verbose: bool | int = False,
+        verbose_interval: int = 10,
+        backend: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.priors = priors
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.backend = backend
+
+    @property
+    def _kind(self) -> Kind:
+        return KINDS[one_of("covariance_type", self.covariance_type, KINDS)]
+
+    def _family(self, job: Job, columns: Columns | None = None) -> Gaussians:
+        eps, width = float(job.site.xp.finfo(job.X.dtype).eps), job.rows.shape[1]
+        if columns is None:
+            return Gaussians(self._kind, Ridge(0.0, 0.0), eps)
+        require_memory(
+            8 * _COPIES_OF_COVARIANCES * self.n_components * width ** (1 + self._kind.full),
+            job.X,
+            f"Fitting {self.n_components} {self.covariance_type} covariances of {width:,} columns",
+            'Use covariance_type="diag", or fewer columns.',
+        )
+        if isinstance(self.reg_covar, str):
+            one_of("reg_covar, if not a number,", self.reg_covar, ["auto"])
+            return Gaussians(self._kind, automatic_ridge(columns, eps), eps)
+        return Gaussians(self._kind, Ridge(0.0, real_number("reg_covar", self.reg_covar)), eps)
+
+    def _blank(self, job: Job, columns: Columns, family: Gaussians) -> Mixture:
+        count, kind = self.n_components, self._kind
+        variances = columns.deviations**2 + automatic_ridge(columns, family.eps).floors
+        own = np.stack([np.diag(variances) if kind.full else variances] * count)
+        weights = np.full(count, 1 / count)
+        covariances = kind.pooled(own, weights)
+        means = job.site.xp.concat([as_float64(job.rows.first)] * count)
+        rest = map(job.site.put, (covariances, kind.precision_factors(covariances)))
+        return Mixture(job.site.put(weights), means, *rest)
+
+    def _given(self, job: Job) -> dict[str, Array | None]:
+        covariances = factors = None
+        if self.precisions_init is not None:
+            kind = self._kind
+            shape = kind.shape(self.n_components, job.rows.shape[1])
+            precisions = shaped("precisions_init", self.precisions_init, shape)
+            symmetric = not kind.full or np.allclose(
+                precisions, precisions.mT, atol=1e-6 * precisions.max()
+            )
+            positive = symmetric and kind.variances(precisions).min() > 0
+            if not positive or (roots := kind.precision_factors(precisions)) is None:
+                raise ValueError("precisions_init must be symmetric and positive definite.")
+            covariances = job.site.put(kind.product(roots))
+            factors = kind.precision_factors(covariances)
+        return super()._given(job) | {"covariances": covariances, "precision_factors": factors}
+
+    def _store(self, job: Job, mixture: Mixture) -> None:
+        super()._store(job, mixture)
+        factors = mixture.precision_factors
+        self.covariances_ = job.give(job.take(mixture.covariances))
+        self.precisions_cholesky_ = job.give(job.take(factors))
+        self.precisions_ = job.give(job.take(self._kind.product(factors)))
+
+    def _stored(self, job: Job) -> Mixture:
+        return replace(
+            super()._stored(job),
+            covariances=as_float64(job.site.put(self.covariances_)),
+            precision_factors=as_float64(job.site.put(self.precisions_cholesky_)),
+        )
+
+    def _n_component_parameters(self) -> int:
+        return int(self.means_.size + self._kind.n_parameters(*self.means_.shape))
+
+    def _draw(self, component: int, count: int, rng: np.random.Generator) -> Array:
+        mean = host_floats(self.means_[component, :])
+        factors = self._kind.for_each(host_floats(self.precisions_cholesky_), *self.means_.shape)
+        noise, factor = rng.standard_normal((count, len(mean))), factors[component]
+        return mean + (np.linalg.solve(factor.T, noise.T).T if self._kind.full else noise / factor)

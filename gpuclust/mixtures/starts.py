@@ -1,0 +1,89 @@
+"""First parameters for EM."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuclust._backend import Array, as_float64, chunks, constant, namespace
+from gpuclust._ops.soft_sums import Components, SoftSums, moments
+from gpuclust._progress import silent
+from gpuclust._rows import ResidentRows, Rows, Sample
+from gpuclust.mixtures.em import Density, Mixture, Trainer
+from gpuclust.prototypes.relocation import rough_centres
+from gpuclust.prototypes.seeding import kmeans_plus_plus, random_rows
+
+_CENTRE_FINDERS = {
+    "kmeans": rough_centres,
+    "k-means++": kmeans_plus_plus,
+    "random_from_data": random_rows,
+}
+METHODS = (*_CENTRE_FINDERS, "random")
+
+_CRISP = 1 + 2.0**-20  # a fuzzifier under which each row goes to its nearest centre
+_AUDITION_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Starter:
+    trainer: Trainer
+    sample: Sample
+    deviations: Array  # of each column, on the host
+
+    def start(self, method: str, blank: Mixture, rng: np.random.Generator) -> Mixture:
+        """``blank`` stands in for any component that gets no rows.
+
+        A column in large units decides k-means on the raw data, and many noise columns decide it
+        on standardised data. So both are tried, and the likelier after a few steps wins.
+        """
+        if method == "random":
+            return self._from_random_shares(blank, rng)
+        X, weights = self.sample
+        xp, candidates = namespace(X), []
+        for scales in self._scalings():
+            rows = ResidentRows((X - X[:1, :]) * scales, weights)
+            centres = _CENTRE_FINDERS[method](rows, blank.means.shape[0], rng) / scales + X[:1, :]
+            mixture = self.around(centres, blank, scales)
+            if (priors := self.trainer.priors) is not None:
+                # The largest cluster has to start as the component of largest prior.
+                order = xp.take(xp.argsort(mixture.weights), xp.argsort(xp.argsort(priors)))
+                mixture = self.around(xp.take(centres, order, axis=0), blank, scales)
+            candidates.append(mixture)
+        return max(candidates, key=self._audition) if len(candidates) > 1 else candidates[0]
+
+    def around(self, centres: Array, blank: Mixture, scales: Array | None = None) -> Mixture:
+        """The components of the rows nearest to each centre."""
+        xp = namespace(centres)
+        scales = self._scalings()[0] if scales is None else scales
+        biases = xp.zeros_like(centres[:, 0])
+        crisp = Components(centres, xp.broadcast_to(scales, centres.shape), biases, _CRISP)
+        former = replace(blank, means=as_float64(centres))
+        free = replace(self.trainer, priors=None)
+        return free.step(self._rows(), Density(crisp, 0.0), former)[0]
+
+    def _rows(self) -> Rows:
+        return ResidentRows(*self.sample)
+
+    def _scalings(self) -> list[Array]:
+        X, varying = self.sample.X, self.deviations[self.deviations > 0]
+        widest = varying.max(initial=0) or 1.0
+        scalings = [np.full(X.shape[1], 1 / widest)]
+        if widest > 2 * varying.min(initial=np.inf):
+            scalings.append(1 / np.where(self.deviations > 0, self.deviations, widest))
+        return [constant(scales, X, X.dtype) for scales in scalings]
+
+    def _audition(self, mixture: Mixture) -> float:
+        brief = replace(self.trainer, max_iter=_AUDITION_STEPS, progress=silent)
+        return brief.fit(self._rows(), mixture).history[-1]
+
+    def _from_random_shares(self, blank: Mixture, rng: np.random.Generator) -> Mixture:
+        (X, weights), family = self.sample, self.trainer.family
+        xp, count = namespace(X), blank.means.shape[0]
+        anchors = xp.broadcast_to(X[:1, :], blank.means.shape)
+        sums = SoftSums(0.0, 0.0, 0.0, 0.0)
+        for part in chunks(X.shape[0], blank.means.size, X):
+            shares = rng.random((count, part.stop - part.start))
+            counts = constant(shares / shares.sum(axis=0), X) * weights[part]
+            sums += SoftSums(*moments(X[part, :], counts, anchors, family.full), 0.0)
+        return family.maximise(
+            sums, anchors, replace(blank, weights=sums.weights / xp.sum(sums.weights))
+        )

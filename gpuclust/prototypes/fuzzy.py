@@ -1,0 +1,187 @@
+"""Fuzzy c-means (Bezdek, 1981), which minimises the sum of u_ij^m |x_i - c_j|^2 by turns:
+
+u_ij  is in proportion to  (1 / |x_i - c_j|^2) ^ (1 / (m - 1))
+c_j   =  sum_i u_ij^m x_i  /  sum_i u_ij^m
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+from sklearn.base import ClusterMixin
+
+from gpuclust._backend import Array, as_float64, chunks, namespace, read
+from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
+from gpuclust._estimator import Estimator, warn_unconverged
+from gpuclust._job import Job
+from gpuclust._ops.soft_sums import Components, soft_rows
+from gpuclust._progress import Progress, progress_bar
+from gpuclust._rows import Block, ResidentRows, Rows
+from gpuclust._rows.columns import broad_sample, survey_columns
+from gpuclust.prototypes import assignment
+from gpuclust.prototypes.relocation import rough_centres
+from gpuclust.prototypes.seeding import SEEDINGS
+from gpuclust.prototypes.soft import component_sums, findings
+
+_STARTS = {"k-means": rough_centres, **SEEDINGS}
+_LEAST_START_ROWS, _START_ROWS_PER_CLUSTER = 8192, 64
+# Weights can all be as small as k ** -m, whose logarithm must stay above minus these.
+_FLOAT32_RANGE, _FLOAT64_RANGE = 40, 600
+_USUAL_PASSES = 50
+
+
+class FuzzyClustering(NamedTuple):
+    centres: Array
+    n_iter: int
+    converged: bool
+
+
+def fuzzy_c_means(
+    rows: Rows, centres: Array, m: float, max_iter: int, tol: float, progress: Progress
+) -> FuzzyClustering:
+    xp = namespace(centres)
+    for n_iter in range(1, max_iter + 1):
+        sums = rows.fold(component_sums, memberships(centres, m), centres, False)
+        means = xp.astype(centres + sums.mean_offsets(), centres.dtype)
+        steps, centres = as_float64(means - centres), means
+        objective, gain = read(sums.objective, xp.vecdot(sums.weights, xp.vecdot(steps, steps)))
+        progress(objective)
+        if gain <= tol * objective:
+            return FuzzyClustering(centres, n_iter, converged=True)
+    return FuzzyClustering(centres, max_iter, converged=False)
+
+
+def memberships(centres: Array, m: float) -> Components:
+    """The rule for u_ij. A row that lies on a centre belongs to it alone."""
+    xp = namespace(centres)
+    return Components(centres, xp.ones_like(centres), xp.zeros_like(centres[:, 0]), fuzzifier=m)
+
+
+class FuzzyCMeans(ClusterMixin, Estimator):
+    """Give each row a degree of membership in every cluster.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    m : float, default=2.0
+        The fuzzifier, above 1. Near 1 the result is that of k-means. With many columns and weak
+        clusters, a large m draws all centres to the grand mean: try 1.1 to 1.5 there.
+    init : {"k-means", "k-means++", "random"} or array of shape (n_clusters, n_features)
+        "k-means" starts from a quick k-means with relocation, on a sample of a large table.
+    max_iter : int, default=300
+    tol : float, default=1e-8
+        Stop when moving the centres lowers the objective by no more than this share of it.
+    verbose : bool, default=False
+    random_state : int, Generator, RandomState or None
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, n_features)
+    labels_ : array of shape (n_samples,)
+        The cluster of largest membership.
+    objective_ : float
+        The weighted sum of ``u ** m`` times the squared distance, for ``cluster_centers_``.
+    partition_coefficient_ : float
+        The weighted mean of a row's squared memberships: 1 if crisp, 1 / n_clusters if even.
+    n_iter_ : int
+    backend_, kernels_ : str
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        m: float = 2.0,
+        *,
+        init: str | Array = "k-means",
+        max_iter: int = 300,
+        tol: float = 1e-8,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        backend: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.m = m
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. A weight of 2 counts a row twice."""
+        n_clusters, m = whole_number("n_clusters", self.n_clusters), self._fuzzifier()
+        max_iter, tol = whole_number("max_iter", self.max_iter), real_number("tol", self.tol)
+        with (
+            self._fitting(X, sample_weight, n_clusters * min(max_iter, _USUAL_PASSES)) as job,
+            progress_bar(self.verbose, "fuzzy c-means", "objective") as progress,
+        ):
+            job.require_rows("n_clusters", n_clusters)
+            vanishing = m * math.log(n_clusters) > _FLOAT32_RANGE
+            if job.is_float32 and (
+                vanishing or not survey_columns(job.rows, job.summary).suit_float32()
+            ):
+                job = job.widened()
+            result = fuzzy_c_means(job.rows, self._start(job), m, max_iter, tol, progress)
+            objective, crispness = read(
+                *job.site.xp.unstack(job.rows.fold(_scores, result.centres, m))
+            )
+            self.cluster_centers_ = job.give(result.centres)
+            self.labels_ = job.give(job.rows.map(assignment.labels, result.centres))
+            self.objective_, self.partition_coefficient_ = objective, crispness / job.summary.weight
+            self.n_iter_ = result.n_iter
+        if not result.converged:
+            warn_unconverged("Fuzzy c-means", max_iter)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The cluster of largest membership, which is that of the nearest centre."""
+        with self._applying(X, "cluster_centers_") as job:
+            return job.give(job.rows.map(assignment.labels, job.take(self.cluster_centers_)))
+
+    def predict_proba(self, X: Any) -> Array:
+        """The (n_samples, n_clusters) memberships. Each row's add up to 1."""
+        with self._applying(X, "cluster_centers_") as job:
+            return job.give(findings(job, partial(self._memberships, job), keep_shares=True).shares)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the objective of X about the fitted centres, so that higher is better."""
+        with self._applying(X, "cluster_centers_", sample_weight) as job:
+            found = findings(job, partial(self._memberships, job), keep_shares=False)
+            return -job.weighted_sum(found.objectives)
+
+    def _memberships(self, job: Job, like: Array) -> Components:
+        return memberships(job.site.put(self.cluster_centers_, like.dtype), self._fuzzifier())
+
+    def _fuzzifier(self) -> float:
+        m = real_number("m", self.m, least=1)
+        most = _FLOAT64_RANGE / math.log(max(self.n_clusters, 2))
+        if not 1 < m < most:
+            raise ValueError(
+                f"m must be above 1, and below {most:.0f} so that u ** m does not underflow, "
+                f"not {self.m!r}. For m=1, use KMeans."
+            )
+        return m
+
+    def _start(self, job: Job) -> Array:
+        if not isinstance(self.init, str):
+            return job.take_points(self.init, "init", self.n_clusters)
+        start, rng = _STARTS[one_of("init", self.init, _STARTS)], as_generator(self.random_state)
+        if self.init != "k-means":
+            return start(job.rows, self.n_clusters, rng)
+        count = max(_LEAST_START_ROWS, _START_ROWS_PER_CLUSTER * self.n_clusters)
+        return start(
+            ResidentRows(*broad_sample(job.rows, job.summary, count, rng)), self.n_clusters, rng
+        )
+
+
+def _scores(block: Block, centres: Array, m: float) -> Array:
+    """The weighted sums of the rows' objectives and of their squared memberships."""
+    xp = namespace(centres)
+    totals = xp.zeros(2, dtype=xp.float64, device=centres.device)
+    for part in chunks(block.X.shape[0], 1 + centres.shape[0] // 16, block.X):
+        _, objectives, shares = soft_rows(block.X[part, :], memberships(centres, m), True)
+        scores = as_float64(xp.stack([objectives, xp.vecdot(shares, shares)]))
+        totals += xp.sum(scores if block.weights is None else scores * block.weights[part], axis=1)
+    return totals
