@@ -15,7 +15,9 @@ from gpuclust._bench.tasks import CPU_TASKS, GPU_TASKS, Task, select
 
 def main(
     out: Annotated[Path, typer.Option(help="Folder for the JSON and the plot.")] = Path("results"),
-    only: Annotated[str, typer.Option(help="Run the jobs whose name contains this.")] = "",
+    only: Annotated[
+        str, typer.Option(help="Run the jobs whose name contains this, or one of a|b.")
+    ] = "",
     quick: Annotated[bool, typer.Option("--quick", help="Use a twentieth of the rows.")] = False,
     on_gpu: Annotated[bool, typer.Option("--gpu", help="Run the GPU jobs and peers.")] = False,
 ) -> None:

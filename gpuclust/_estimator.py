@@ -16,9 +16,17 @@ class Estimator(BaseEstimator):
     backend: str
 
     @contextmanager
-    def _fitting(self, X: Any, sample_weight: Any, meetings: float) -> Iterator[Job]:
+    def _fitting(
+        self, X: Any, sample_weight: Any, meetings: float, check_values: bool = True
+    ) -> Iterator[Job]:
         """The job of ``fit``. If that fails, the estimator stays as it was."""
-        with start_job(X, self.backend, meetings=meetings, sample_weight=sample_weight) as job:
+        with start_job(
+            X,
+            self.backend,
+            meetings=meetings,
+            sample_weight=sample_weight,
+            check_values=check_values,
+        ) as job:
             before = dict(vars(self))
             try:
                 validate_data(self, X, skip_check_array=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from gpuclust._backend import BACKENDS, Array, Placement, as_float64, place, read
@@ -19,10 +20,14 @@ class Job:
     X: Array
     weights: Array | None
     rows: Rows
-    summary: Summary
     site: Placement
     home: Placement
     fused: set[str]
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Raises if the values are bad."""
+        return summarise(self.rows)
 
     def take(self, parameters: Array) -> Array:
         """Parameters from anywhere, beside the rows and in their dtype."""
@@ -67,12 +72,19 @@ class Job:
 
 @contextmanager
 def start_job(
-    data: Any, backend: str, *, meetings: float, sample_weight: Any = None, like: Array = None
+    data: Any,
+    backend: str,
+    *,
+    meetings: float,
+    sample_weight: Any = None,
+    like: Array = None,
+    check_values: bool = True,
 ) -> Iterator[Job]:
     """Check ``data`` and move it to the backend.
 
     ``meetings`` is about how many points each row will be compared with in all. Float32 rows are
-    widened if the parameters that they will meet, ``like``, are float64.
+    widened if the parameters that they will meet, ``like``, are float64. A job
+    that will meet bad values in a pass of its own can do without ``check_values``.
     """
     one_of("backend", backend, BACKENDS)
     X = as_table(data)
@@ -82,5 +94,7 @@ def start_job(
         wider = like is not None and Placement.of(like).xp.finfo(like.dtype).bits == 64
         X = site.put(X, site.xp.float64 if wider else None)
         weights = None if weights is None else site.put(weights)
-        rows = ResidentRows(X, weights)
-        yield Job(X, weights, rows, summarise(rows), site, Placement.of(data), fused)
+        job = Job(X, weights, ResidentRows(X, weights), site, Placement.of(data), fused)
+        if check_values:
+            _ = job.summary
+        yield job

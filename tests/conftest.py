@@ -59,9 +59,14 @@ def dtype(request):
 
 
 @pytest.fixture
-def public_table():
-    """Reads a public data set that may not be redistributed with the project."""
+def public_path():
+    """Finds a public data set that may not be redistributed with the project."""
     folder = os.environ.get("GPUCLUST_TEST_DATA")
     if not folder:
         pytest.skip("GPUCLUST_TEST_DATA does not name a folder of public data sets")
-    return lambda name: np.loadtxt(Path(folder, name), delimiter=",", skiprows=1, encoding="utf-8")
+    return Path(folder).joinpath
+
+
+@pytest.fixture
+def public_table(public_path):
+    return lambda name: np.loadtxt(public_path(name), delimiter=",", skiprows=1, encoding="utf-8")

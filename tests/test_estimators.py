@@ -14,7 +14,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import BernoulliMixture, FuzzyCMeans, GaussianMixture, JobTooLargeError, KMeans
+from gpuclust import (
+    PCA,
+    BernoulliMixture,
+    FuzzyCMeans,
+    GaussianMixture,
+    JobTooLargeError,
+    KMeans,
+    VDMEncoder,
+)
 from tests.support import assert_same_partition, blobs
 
 ESTIMATORS = [
@@ -27,6 +35,8 @@ X = X.round()
 
 
 def exemptions(estimator):
+    if isinstance(estimator, PCA):
+        return {}
     return {"check_sample_weight_equivalence_on_dense_data": "the start is drawn at random"}
 
 
@@ -36,7 +46,7 @@ def estimator(request):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=exemptions)
+@parametrize_with_checks([*ESTIMATORS, PCA(), VDMEncoder()], expected_failed_checks=exemptions)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 
-from benchmarks.peers import kmeans, mixtures
+from benchmarks.peers import kmeans, measures, mixtures
 from benchmarks.peers.peer import Call
 from gpuclust._bench.families import Problem
 from gpuclust._bench.tasks import Task
 
-_PEERS = kmeans.PEERS | mixtures.PEERS
+_PEERS = kmeans.PEERS | mixtures.PEERS | measures.PEERS
 
 
 def contenders(task: Task, problem: Problem, on_gpu: bool) -> dict[str, Call]:

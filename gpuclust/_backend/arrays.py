@@ -54,10 +54,10 @@ def may_be_any(flags: Array) -> bool:
     return not is_host(flags) or bool(flags.any())
 
 
-def chunks(count: int, values_each: int, like: Array) -> Iterator[slice]:
+def chunks(count: int, values_each: int, like: Array, least: int = 1) -> Iterator[slice]:
     """Slices of ``range(count)`` whose float64 temporaries suit the device of ``like``."""
     budget = HOST_CHUNK_BYTES if is_host(like) else DEVICE_CHUNK_BYTES
-    step = max(1, budget // (8 * max(1, values_each)))
+    step = max(least, budget // (8 * max(1, values_each)))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 

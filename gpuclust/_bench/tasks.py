@@ -28,6 +28,9 @@ def _each_kind(
     return [Task(family, kind, n_rows, width, n_clusters, target, dtype) for kind in KINDS]
 
 
+OTHER_METRICS = ("sqeuclidean", "chebyshev", "minkowski", "correlation", "mahalanobis", "hamming")
+LINEAR_INDICES = ("davies_bouldin", "calinski_harabasz", "adjusted_rand", "normalized_mutual_info")
+
 CPU_TASKS = [
     *_each_kind("lloyd", 1_000_000, 8, 32, 2.5),
     Task("lloyd", "blobs", 200_000, 128, 256, 2.5),
@@ -53,6 +56,17 @@ CPU_TASKS = [
     Task("gmm-predict-proba", "embedding", 200_000, 16, 32, 2),
     Task("gmm-score-samples", "embedding", 200_000, 16, 32, 2),
     Task("fuzzy", "blobs", 200_000, 16, 32, 10, "float64"),
+    Task("euclidean", "blobs", 5000, 64, 8, 4),
+    Task("manhattan", "blobs", 5000, 64, 8, 2),
+    *(Task(metric, "embedding", 3000, 50, 8, 2) for metric in OTHER_METRICS),
+    Task("cosine", "embedding", 5000, 384, 8, 2),
+    Task("rbf", "embedding", 5000, 50, 8, 2),
+    Task("silhouette", "blobs", 30_000, 32, 16, 10),
+    Task("dunn", "blobs", 10_000, 32, 16, 2),
+    *(Task(index, "blobs", 1_000_000, 10, 100, 2) for index in LINEAR_INDICES),
+    Task("pca", "embedding", 500_000, 128, 10, 1),
+    Task("pca", "embedding", 20_000, 1000, 50, 1),
+    Task("pca", "blobs", 500, 20_000, 10, 1, "float64"),
 ]
 
 GPU_TASKS = [
@@ -63,12 +77,15 @@ GPU_TASKS = [
     Task("em-full", "embedding", 1_000_000, 32, 64, 10),
     Task("em-diag", "embedding", 1_000_000, 64, 64, 10),
     Task("fuzzy", "blobs", 1_000_000, 32, 64, 10),
+    Task("euclidean", "blobs", 20_000, 64, 8, 10),
+    Task("silhouette", "blobs", 100_000, 32, 16, 10),
+    Task("pca", "embedding", 2_000_000, 128, 10, 10),
     Task("lloyd", "embedding", 1_000_000, 768, 4096, 2),
 ]
 
 
 def select(tasks: Iterable[Task], only: str, quick: bool) -> list[Task]:
-    chosen = [task for task in tasks if only in task.name]
+    chosen = [task for task in tasks if any(part in task.name for part in only.split("|"))]
     if not chosen:
         raise ValueError(f"no job has {only!r} in its name")
     if quick:

@@ -1,5 +1,6 @@
 """What the soft operations score rows against."""
 
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,3 +28,9 @@ class Components(NamedTuple):
         if self.fuzzifier:  # shares fall off too slowly with distance to make up for it
             return 0.0
         return float(np.finfo(dtype).eps * 2.0**-10 / self.centres.shape[0])
+
+
+class Squares(Enum):
+    """Which products of gaps are summed."""
+
+    NONE, DIAGONAL, FULL = range(3)

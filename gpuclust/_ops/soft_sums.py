@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array, as_float64, chunks, constant, namespace
-from gpuclust._kernels.components import Components
+from gpuclust._kernels.components import Components, Squares
 from gpuclust._ops.forms import operation, pair_work
 
-__all__ = ["Components", "SoftRows", "SoftSums", "moments", "soft_rows", "soft_sums"]
+__all__ = ["Components", "SoftRows", "SoftSums", "Squares", "moments", "soft_rows", "soft_sums"]
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class SoftRows(NamedTuple):
 
 
 def soft_sums(
-    X: Array, components: Components, anchors: Array, weights: Array | None, full: bool
+    X: Array, components: Components, anchors: Array, weights: Array | None, squares: Squares
 ) -> SoftSums:
-    """The sums about ``anchors`` (k, d), with ``full`` matrices of squares or their diagonals."""
+    """The sums about ``anchors`` (k, d). With `Squares.NONE`, the squares mean nothing."""
     if weights is None:
-        return SoftSums(*soft_totals(X, components, anchors, None, full))
+        return SoftSums(*soft_totals(X, components, anchors, None, squares))
     peak = namespace(X).max(weights)  # the fused forms weight rows in the dtype of X
-    totals = soft_totals(X, components, anchors, weights / peak, full)
+    totals = soft_totals(X, components, anchors, weights / peak, squares)
     return SoftSums(*(peak * total for total in totals))
 
 
@@ -60,13 +60,15 @@ def soft_rows(X: Array, components: Components, keep_shares: bool = False) -> So
     return SoftRows(*soft_findings(X, components, keep_shares))
 
 
-def moments(X: Array, counts: Array, anchors: Array, full: bool) -> tuple[Array, Array, Array]:
+def moments(
+    X: Array, counts: Array, anchors: Array, squares: Squares
+) -> tuple[Array, Array, Array]:
     """`SoftSums`' weights, offsets and squares for rows that count by ``counts`` (k, n)."""
     xp = namespace(X)
     gaps = as_float64(X) - as_float64(anchors)[:, None, :]
     weighted = counts[:, :, None] * gaps
-    squares = weighted.mT @ gaps if full else xp.sum(weighted * gaps, axis=1)
-    return xp.sum(counts, axis=1), xp.sum(weighted, axis=1), squares
+    products = weighted.mT @ gaps if squares is Squares.FULL else xp.sum(weighted * gaps, axis=1)
+    return xp.sum(counts, axis=1), xp.sum(weighted, axis=1), products
 
 
 def _work(X: Array, components: Components, *_: Any) -> int:
@@ -88,10 +90,10 @@ def _trial_components(X: Array, ndim: int, fuzzifier: float | None) -> Component
 
 
 def _totals_trial(
-    form: Callable[..., Any], X: Array, ndim: int, m: float | None, full: bool
+    form: Callable[..., Any], X: Array, ndim: int, m: float | None, squares: Squares
 ) -> Array:
     xp, weights = namespace(X), constant(np.linspace(0, 1, X.shape[0]), X)
-    totals = form(X, _trial_components(X, ndim, m), X[2:4, :], weights, full)
+    totals = form(X, _trial_components(X, ndim, m), X[2:4, :], weights, squares)
     return xp.concat([xp.reshape(total, (-1,)) for total in totals])
 
 
@@ -104,7 +106,7 @@ def _findings_trial(
 
 @operation(_work, _totals_trial, _variant)
 def soft_totals(
-    X: Array, components: Components, anchors: Array, weights: Array | None, full: bool
+    X: Array, components: Components, anchors: Array, weights: Array | None, squares: Squares
 ) -> tuple[Array, ...]:
     xp = namespace(X)
     totals: tuple[Array, ...] = (0.0,) * 4
@@ -113,7 +115,7 @@ def soft_totals(
         counts, objectives = as_float64(counts), as_float64(objectives)
         if weights is not None:
             counts, objectives = counts * weights[part], objectives * weights[part]
-        sums = *moments(X[part, :], counts, anchors, full), xp.sum(objectives)
+        sums = *moments(X[part, :], counts, anchors, squares), xp.sum(objectives)
         totals = tuple(total + more for total, more in zip(totals, sums, strict=True))
     return totals
 

@@ -22,7 +22,7 @@ class Summary(NamedTuple):
 def summarise(rows: Rows, name: str = "X") -> Summary:
     """Raises ValueError unless the values are finite and their distances can be squared."""
     anchor = rows.fold(_heaviest_row)[0]
-    sums = rows.fold(_overall_sums, anchor)
+    sums = rows.fold(overall_sums, anchor)
     about_mean = sums.shifted(sums.mean_offsets())
     weight, raw, squares = read(sums.weights[0], sums.squares[0], about_mean.squares[0])
     if not _LEAST_SPREAD < math.sqrt(raw / weight) < _MOST_SPREAD:
@@ -37,7 +37,7 @@ def _heaviest_row(block: Block) -> list[Array]:
     return [as_float64(xp.take(block.X, xp.argmax(block.weights, keepdims=True), axis=0))]
 
 
-def _overall_sums(block: Block, anchor: Array) -> GroupSums:
+def overall_sums(block: Block, anchor: Array) -> GroupSums:
     xp = namespace(block.X)
     labels = xp.zeros(block.X.shape[0], dtype=xp.int32, device=block.X.device)
     return group_sums(block.X, labels, anchor, block.weights)

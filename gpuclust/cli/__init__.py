@@ -46,7 +46,9 @@ def info() -> None:
 
 @app.command()
 def bench(
-    only: Annotated[str, typer.Option(help="Run the jobs whose name contains this.")] = "",
+    only: Annotated[
+        str, typer.Option(help="Run the jobs whose name contains this, or one of a|b.")
+    ] = "",
     quick: Annotated[bool, typer.Option("--quick", help="Use a twentieth of the rows.")] = False,
     json: Annotated[Path | None, typer.Option(help="Also write the results here.")] = None,
 ) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from gpuclust._backend import Array, as_float64, namespace, read, row_chunks, warn
 from gpuclust._checks import Seed, host_floats
 from gpuclust._job import Job
-from gpuclust._ops.soft_sums import SoftSums
+from gpuclust._ops.soft_sums import SoftSums, Squares
 from gpuclust._rows import Block
 from gpuclust._rows.columns import Columns
 from gpuclust.mixtures.em import Density, Mixture
@@ -21,7 +21,7 @@ _SOFTENING = 0.2
 
 
 class Bernoullis:
-    full = False
+    squares = Squares.NONE
 
     def density(self, mixture: Mixture, like: Array) -> Density:
         """A 0/1 value is 0 or 1 away from the likelier one, so the density is quadratic in it."""

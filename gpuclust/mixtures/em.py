@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpuclust._backend import Array, namespace, read
-from gpuclust._ops.soft_sums import Components, SoftSums
+from gpuclust._ops.soft_sums import Components, SoftSums, Squares
 from gpuclust._progress import Progress, silent
 from gpuclust._rows import Rows
 from gpuclust.prototypes.soft import component_sums
@@ -48,8 +48,8 @@ class Family(Protocol):
     """A kind of component."""
 
     @property
-    def full(self) -> bool:
-        """Whether `maximise` needs products of different columns."""
+    def squares(self) -> Squares:
+        """What `maximise` needs."""
 
     def density(self, mixture: Mixture, like: Array) -> Density: ...
 
@@ -79,7 +79,7 @@ class Trainer:
         """One E-step under ``density`` and one M-step; and the mean log-likelihood before them."""
         xp, anchors = namespace(rows.first), density.components.centres
         for _ in range(_MOST_ANCHORINGS):
-            sums = rows.fold(component_sums, density.components, anchors, self.family.full)
+            sums = rows.fold(component_sums, density.components, anchors, self.family.squares)
             total = xp.sum(sums.weights)
             weights = sums.weights / total if self.priors is None else self.priors
             mixture = self.family.maximise(sums, anchors, replace(former, weights=weights))

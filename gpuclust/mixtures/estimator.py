@@ -21,7 +21,7 @@ from gpuclust._checks import (
 )
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
-from gpuclust._ops.soft_sums import SoftRows
+from gpuclust._ops.soft_sums import SoftRows, Squares
 from gpuclust._progress import progress_bar
 from gpuclust._rows.columns import Columns, broad_sample, survey_columns
 from gpuclust.mixtures import starts
@@ -190,7 +190,8 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
             return Mixture(**given)
         size = max(
             _LEAST_START_ROWS,
-            self.n_components * (64 + 4 * job.rows.shape[1] * trainer.family.full),
+            self.n_components
+            * (64 + 4 * job.rows.shape[1] * (trainer.family.squares is Squares.FULL)),
         )
         starter = starts.Starter(
             trainer, broad_sample(job.rows, job.summary, size, rng), columns.deviations

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gpuclust._backend import Array, constant, namespace
-from gpuclust._ops.soft_sums import SoftSums
+from gpuclust._ops.soft_sums import SoftSums, Squares
 from gpuclust.mixtures.covariances import Kind, Ridge
 from gpuclust.mixtures.em import Density, Mixture
 
@@ -18,8 +18,8 @@ class Gaussians:
     eps: float  # of the rows' dtype
 
     @property
-    def full(self) -> bool:
-        return self.kind.full
+    def squares(self) -> Squares:
+        return Squares.FULL if self.kind.full else Squares.DIAGONAL
 
     def density(self, mixture: Mixture, like: Array) -> Density:
         xp, (k, d) = namespace(like), mixture.means.shape
@@ -29,8 +29,8 @@ class Gaussians:
 
     def maximise(self, sums: SoftSums, anchors: Array, former: Mixture) -> Mixture:
         xp, steps = namespace(anchors), sums.mean_offsets()
-        counts = sums.weights[:, None, None] if self.full else sums.weights[:, None]
-        outer = steps[:, :, None] * steps[:, None, :] if self.full else steps**2
+        counts = sums.weights[:, None, None] if self.kind.full else sums.weights[:, None]
+        outer = steps[:, :, None] * steps[:, None, :] if self.kind.full else steps**2
         own = sums.squares / xp.where(counts > 0, counts, 1.0) - outer
         means = xp.where(sums.weights[:, None] > 0, anchors + steps, former.means)
         unchanged = self.kind.for_each(former.covariances, *means.shape)
@@ -46,7 +46,7 @@ class Gaussians:
         xp, variances = namespace(own), self.kind.variances(own)
         # Cancellation can leave a variance below 0; `doubts` then has the sums taken again.
         extra = xp.abs(variances) * (1 + share) - variances + constant(self.ridge.floors, own)
-        if not self.full:
+        if not self.kind.full:
             return own + extra
         return own + extra[:, :, None] * xp.eye(own.shape[1], dtype=own.dtype, device=own.device)
 

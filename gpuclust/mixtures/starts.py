@@ -83,7 +83,7 @@ class Starter:
         for part in chunks(X.shape[0], blank.means.size, X):
             shares = rng.random((count, part.stop - part.start))
             counts = constant(shares / shares.sum(axis=0), X) * weights[part]
-            sums += SoftSums(*moments(X[part, :], counts, anchors, family.full), 0.0)
+            sums += SoftSums(*moments(X[part, :], counts, anchors, family.squares), 0.0)
         return family.maximise(
             sums, anchors, replace(blank, weights=sums.weights / xp.sum(sums.weights))
         )

@@ -14,7 +14,7 @@ from gpuclust._backend import Array, as_float64, chunks, namespace, read
 from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
-from gpuclust._ops.soft_sums import Components, soft_rows
+from gpuclust._ops.soft_sums import Components, Squares, soft_rows
 from gpuclust._progress import Progress, progress_bar
 from gpuclust._rows import Block, ResidentRows, Rows
 from gpuclust._rows.columns import broad_sample, survey_columns
@@ -28,6 +28,7 @@ _LEAST_START_ROWS, _START_ROWS_PER_CLUSTER = 8192, 64
 # Weights can all be as small as k ** -m, whose logarithm must stay above minus these.
 _FLOAT32_RANGE, _FLOAT64_RANGE = 40, 600
 _USUAL_PASSES = 50
+_SCORED_ROWS = 8192
 
 
 class FuzzyClustering(NamedTuple):
@@ -41,7 +42,7 @@ def fuzzy_c_means(
 ) -> FuzzyClustering:
     xp = namespace(centres)
     for n_iter in range(1, max_iter + 1):
-        sums = rows.fold(component_sums, memberships(centres, m), centres, False)
+        sums = rows.fold(component_sums, memberships(centres, m), centres, Squares.NONE)
         means = xp.astype(centres + sums.mean_offsets(), centres.dtype)
         steps, centres = as_float64(means - centres), means
         objective, gain = read(sums.objective, xp.vecdot(sums.weights, xp.vecdot(steps, steps)))
@@ -180,7 +181,7 @@ def _scores(block: Block, centres: Array, m: float) -> Array:
     """The weighted sums of the rows' objectives and of their squared memberships."""
     xp = namespace(centres)
     totals = xp.zeros(2, dtype=xp.float64, device=centres.device)
-    for part in chunks(block.X.shape[0], 1 + centres.shape[0] // 16, block.X):
+    for part in chunks(block.X.shape[0], centres.shape[0], block.X, least=_SCORED_ROWS):
         _, objectives, shares = soft_rows(block.X[part, :], memberships(centres, m), True)
         scores = as_float64(xp.stack([objectives, xp.vecdot(shares, shares)]))
         totals += xp.sum(scores if block.weights is None else scores * block.weights[part], axis=1)

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuclust._backend import Array, namespace, read, row_chunks
+from gpuclust._ops.distances import EUCLIDEAN, Gauge
+from gpuclust._ops.projection import directions
 
 
 def unit_rows(X: Array, name: str = "X") -> Array:
@@ -16,7 +18,7 @@ def unit_rows(X: Array, name: str = "X") -> Array:
     units = xp.empty_like(X)
     zeros = xp.zeros((), dtype=xp.int64, device=X.device)
     for part in row_chunks(X):
-        units[part, :] = _directions(X[part, :])
+        units[part, :] = directions(X[part, :])
         zeros += xp.count_nonzero(xp.all(X[part, :] == 0, axis=1))
     if count := read(zeros)[0]:
         raise ValueError(
@@ -26,27 +28,20 @@ def unit_rows(X: Array, name: str = "X") -> Array:
     return units
 
 
-def _directions(points: Array) -> Array:
-    xp = namespace(points)
-    peaks = xp.max(xp.abs(points), axis=1, keepdims=True)
-    points = points / xp.where(peaks > 0, peaks, 1.0)  # so that no square overflows
-    return points / xp.maximum(xp.sqrt(xp.vecdot(points, points)), 1.0)[:, None]
-
-
 def _on_sphere(means: Array, former: Array) -> Array:
     """Rows that cancel out have no mean direction, and their centre stays."""
     xp = namespace(means)
-    return xp.where(xp.any(means != 0, axis=1, keepdims=True), _directions(means), former)
+    return xp.where(xp.any(means != 0, axis=1, keepdims=True), directions(means), former)
 
 
 class Geometry(NamedTuple):
     embed: Callable[[Array, str], Array]  # rows, and their name for errors
     best_centres: Callable[[Array, Array], Array]  # for clusters' means and former centres
-    from_distances: Callable[[Array], Array]
+    gauge: Gauge
     error_scale: float  # from the squared Euclidean error
 
 
 GEOMETRIES = {
-    "euclidean": Geometry(lambda X, _: X, lambda means, _: means, lambda table: table, 1.0),
-    "cosine": Geometry(unit_rows, _on_sphere, lambda table: table * table / 2, 0.5),
+    "euclidean": Geometry(lambda X, _: X, lambda means, _: means, EUCLIDEAN, 1.0),
+    "cosine": Geometry(unit_rows, _on_sphere, Gauge(scale=0.5), 0.5),
 }

@@ -12,7 +12,7 @@ from gpuclust._backend import Array, read, warn
 from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
-from gpuclust._ops.distances import distances, require_table
+from gpuclust._ops.distances import Gauge, distances, require_table
 from gpuclust._progress import progress_bar
 from gpuclust._rows import Block, ResidentRows, Rows
 from gpuclust._rows.summary import summarise
@@ -141,7 +141,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def transform(self, X: Any) -> Array:
         """The (n_samples, n_clusters) distances from each row to each centre."""
         with self._facing(X) as (job, rows, centres):
-            return job.give(self._geometry.from_distances(rows.map(_distance_table, centres)))
+            return job.give(rows.map(_distance_table, centres, self._geometry.gauge))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the fitted centres, so that higher is better."""
@@ -188,9 +188,9 @@ def _embedded(job: Job, geometry: Geometry) -> Rows:
     return job.rows if points is job.X else ResidentRows(points, job.weights)
 
 
-def _distance_table(block: Block, centres: Array) -> Array:
+def _distance_table(block: Block, centres: Array, gauge: Gauge) -> Array:
     require_table(block.X, centres.shape[0], "Transform the rows in batches, or use predict.")
-    return distances(block.X, centres)
+    return distances(block.X, centres, gauge)
 
 
 def _warn_of_shortfalls(result: Descent) -> None:

@@ -6,12 +6,14 @@ from typing import Any
 from gpuclust._backend import Array, namespace, read
 from gpuclust._job import Job
 from gpuclust._ops.distances import require_table
-from gpuclust._ops.soft_sums import Components, SoftRows, SoftSums, soft_rows, soft_sums
+from gpuclust._ops.soft_sums import Components, SoftRows, SoftSums, Squares, soft_rows, soft_sums
 from gpuclust._rows import Block
 
 
-def component_sums(block: Block, components: Components, anchors: Array, full: bool) -> SoftSums:
-    return soft_sums(block.X, components, anchors, block.weights, full)
+def component_sums(
+    block: Block, components: Components, anchors: Array, squares: Squares
+) -> SoftSums:
+    return soft_sums(block.X, components, anchors, block.weights, squares)
 
 
 def findings(

@@ -11,8 +11,17 @@ import pytest
 
 triton = pytest.importorskip("triton")
 
-from gpuclust._kernels.gpu import compiler, distances, group_sums, launcher, nearest, soft_sums  # noqa: E402
-from gpuclust._ops.soft_sums import Components  # noqa: E402
+from gpuclust._kernels.gpu import (  # noqa: E402
+    compiler,
+    distances,
+    group_sums,
+    kernel_apply,
+    launcher,
+    nearest,
+    soft_sums,
+)
+from gpuclust._ops.distances import Gauge  # noqa: E402
+from gpuclust._ops.soft_sums import Components, Squares  # noqa: E402
 
 pytestmark = pytest.mark.compiles
 CONSUMER_SHARED_BYTES = 99 * 1024
@@ -86,6 +95,15 @@ def test_nearest(binaries, X):
     assert_sound(binaries, 3, on_tensor_cores=["_screen"])
 
 
+@pytest.mark.parametrize("gauge", [Gauge(finish="decay"), Gauge("power", p=3), Gauge("unequal")])
+def test_other_gauges_and_reductions(binaries, gauge):
+    X = np.ones((300, 37), np.float32)
+    distances.distances(X, X[:9], gauge)
+    kernel_apply.kernel_apply(X, X[:9], X[:9], gauge)
+    kernel_apply.label_reductions(X, X[:9], np.array([0, 4, 9]), gauge)
+    assert_sound(binaries, 3, on_tensor_cores=["_multiply"])
+
+
 def test_distances(binaries, X):
     distances.distances(X, X[:9])
     assert_sound(binaries, 1, on_tensor_cores=["_fill_table"])
@@ -104,6 +122,12 @@ def test_soft_sums(binaries, X, full, m):
     factors = np.ones((2, *X.shape[1:] * (1 + full)), np.float32)
     components = Components(X[:2], factors, X[0, :2], m)
     with np.errstate(all="ignore"):  # the mock leaves outputs unwritten
-        soft_sums.soft_totals(X, components, X[:2], np.ones(len(X)) if m else None, full)
+        soft_sums.soft_totals(
+            X,
+            components,
+            X[:2],
+            np.ones(len(X)) if m else None,
+            Squares.FULL if full else Squares.NONE,
+        )
     soft_sums.soft_findings(X, components, True)
     assert_sound(binaries, 4, on_tensor_cores=["_fill_costs", "_add_moments"] * full)

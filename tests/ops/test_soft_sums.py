@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from gpuclust._ops.soft_sums import Components, soft_rows, soft_sums
+from gpuclust._ops.soft_sums import Components, Squares, soft_rows, soft_sums
 from tests.support import hard_table, host
 
 pytestmark = pytest.mark.triton
@@ -30,7 +30,8 @@ def brute_force(X, components):
     return gaps, shares, shares**m, (shares**m * costs).sum(axis=1)
 
 
-def check(backend, X, k, triangular, m, full, weights):
+def check(backend, X, k, triangular, m, kind, weights):
+    full = kind is Squares.FULL
     components = make_components(X, k, triangular, m)
     gaps, shares, counts, objectives = brute_force(X, components)
     rows, there = backend.put(X), Components(*map(backend.put, components[:3]), m)
@@ -42,7 +43,7 @@ def check(backend, X, k, triangular, m, full, weights):
     assert_array_equal(host(found.labels), shares.argmax(axis=1))
 
     sums = soft_sums(
-        rows, there, there.centres, None if weights is None else backend.put(weights), full
+        rows, there, there.centres, None if weights is None else backend.put(weights), kind
     )
     weights = np.ones(len(X)) if weights is None else weights
     counts = counts * weights[:, None]
@@ -54,26 +55,35 @@ def check(backend, X, k, triangular, m, full, weights):
         weights @ objectives,
     )
     for got, want in zip(vars(sums).values(), wanted, strict=True):
-        assert_allclose(host(got), want, atol=tolerance * np.abs(want).max(), rtol=0)
+        if want is not squares or kind is not Squares.NONE:
+            assert_allclose(host(got), want, atol=tolerance * np.abs(want).max(), rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["plain", "far origin", "tight and apart"])
 @pytest.mark.parametrize(
-    ("triangular", "m", "full"),
+    ("triangular", "m", "squares"),
     [
-        (True, None, True),
-        (False, None, False),
-        (False, 2.0, False),
-        (False, 1.001, True),
-        (False, 3.5, False),
+        (True, None, Squares.FULL),
+        (False, None, Squares.DIAGONAL),
+        (False, 2.0, Squares.NONE),
+        (False, 1.001, Squares.FULL),
+        (False, 3.5, Squares.DIAGONAL),
     ],
 )
-def test_matches_brute_force(backend, dtype, kind, triangular, m, full):
+def test_matches_brute_force(backend, dtype, kind, triangular, m, squares):
     X = hard_table(kind, (150, 5), dtype)
-    check(backend, X, 11, triangular, m, full, 1e-50 * np.random.default_rng(0).random(150))
+    check(backend, X, 11, triangular, m, squares, 1e-50 * np.random.default_rng(0).random(150))
 
 
 @pytest.mark.parametrize(("n", "width", "k"), [(1, 1, 1), (33, 16, 3), (70, 67, 2), (1100, 2, 2)])
-@pytest.mark.parametrize("full", [False, True])
-def test_awkward_shapes(backend, dtype, n, width, k, full):
-    check(backend, hard_table("plain", (n, width), dtype), k, full, None, full, None)
+@pytest.mark.parametrize("squares", Squares)
+def test_awkward_shapes(backend, dtype, n, width, k, squares):
+    check(
+        backend,
+        hard_table("plain", (n, width), dtype),
+        k,
+        squares is Squares.FULL,
+        2.0 if squares is Squares.NONE else None,
+        squares,
+        None,
+    )

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpuclust._backend import Array
+import numpy as np
+
+from gpuclust._backend import Array, to_host
 from gpuclust._bench.data import make_table, some_rows
 from gpuclust._bench.tasks import Task
 
@@ -23,6 +25,12 @@ class Problem:
 def plain_problem(task: Task) -> Problem:
     X = make_table(task.kind, task.n_rows, task.width, task.n_clusters, task.dtype)
     return Problem(X, task.n_clusters, some_rows(X, task.n_clusters))
+
+
+def mean_square(problem: Problem, values: Any) -> float:
+    """A score for a result that is a number or an array."""
+    values = to_host(values) if hasattr(values, "shape") else values
+    return float(np.mean(np.square(values, dtype=float)))
 
 
 class Family(NamedTuple):

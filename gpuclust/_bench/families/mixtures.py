@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend import Array, to_host
-from gpuclust._bench.families.family import Family, Problem, plain_problem
+from gpuclust._backend import Array
+from gpuclust._bench.families.family import Family, Problem, mean_square, plain_problem
 from gpuclust._bench.families.kmeans import mean_squared_error
 from gpuclust._bench.tasks import Task
 from gpuclust.mixtures.bernoulli import BernoulliMixture
@@ -72,15 +72,11 @@ def _surprise(problem: Problem, model: Any) -> float:
     return -float(model.score(problem.X[:_SCORED_ROWS]))
 
 
-def _mean_square(problem: Problem, values: Array) -> float:
-    return float(np.mean(to_host(values) ** 2, dtype=float))
-
-
 FAMILIES = {
     **{f"em-{kind}": Family(partial(_em, kind), _surprise) for kind in KINDS},
     "em-bernoulli": Family(_bernoulli, _surprise, _pose_binary),
     "gmm": Family(_default, _surprise),
-    "gmm-predict-proba": Family(partial(_apply, "predict_proba"), _mean_square, _pose_fitted),
-    "gmm-score-samples": Family(partial(_apply, "score_samples"), _mean_square, _pose_fitted),
+    "gmm-predict-proba": Family(partial(_apply, "predict_proba"), mean_square, _pose_fitted),
+    "gmm-score-samples": Family(partial(_apply, "score_samples"), mean_square, _pose_fitted),
     "fuzzy": Family(_fuzzy, mean_squared_error),
 }

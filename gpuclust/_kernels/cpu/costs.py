@@ -3,7 +3,7 @@
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import simd, tiles
 from gpuclust._kernels.cpu.compiler import kernel
-from gpuclust._kernels.cpu.queues import line_up_next
+from gpuclust._kernels.cpu.queues import fetch_next_panel, line_up_next
 from gpuclust._kernels.cpu.tiles import COLUMNS
 
 
@@ -24,10 +24,15 @@ def fill_diagonal(
     for p in range(n_panels):
         line_up_next(queue, first + p * lanes, first + count)
         tiles.pack(panel, X, queue, 0, None, None)
+        fetch_next_panel(X, first + p * lanes)
         for block in range(0, k, COLUMNS):
             tile = tiles.squared_gaps(panel, (centres, factors), block)
-            for j in range(block, min(block + COLUMNS, k)):
-                simd.store(table, (p * k + j) * lanes, tiles.column_of(tile, j - block) + biases[j])
+            for offset in range(COLUMNS):  # a fixed count, so that the tile stays in registers
+                j = block + offset
+                if j < k:
+                    simd.store(
+                        table, (p * k + j) * lanes, tiles.column_of(tile, offset) + biases[j]
+                    )
 
 
 @kernel
@@ -49,6 +54,7 @@ def fill_triangular(
     for p in range(n_panels):
         line_up_next(queue, first + p * lanes, first + count)
         tiles.pack(panel, X, queue, 0, None, None)
+        fetch_next_panel(X, first + p * lanes)
         for j in range(k):
             for column in range(width):
                 at = column * lanes

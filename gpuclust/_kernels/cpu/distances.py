@@ -1,34 +1,43 @@
 """Distances straight from differences, which need no centring and cannot cancel."""
 
-import math
+from typing import Any
 
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd, tiles
-from gpuclust._kernels.cpu.compiler import frozen, inlined, kernel
-from gpuclust._kernels.cpu.queues import line_up_next
+from gpuclust._kernels.cpu import gauges, simd, tiles
+from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel
+from gpuclust._kernels.cpu.queues import first_lanes, line_up_next
 from gpuclust._kernels.cpu.simd import DOUBLES, LANES
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
+from gpuclust._kernels.gauge import EUCLIDEAN, Gauge
 
-# Rows of X that meet each panel of Y: enough to repay packing it, few enough to stay in cache.
-_ROWS_PER_PACKING = 256
+# Y is packed a strip at a time: as much as stays in cache, for long runs of writes to the table.
+_STRIP_BYTES = 1 << 18
+_ROWS_TO_REPAY_PACKING = 256
 
 
-def distances(X: Array, Y: Array) -> Array:
+def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN, dtype: Any = None) -> Array:
     X, Y = frozen(X), frozen(Y)
     (n_rows, width), n_columns = X.shape, len(Y)
-    table = np.empty((n_rows, n_columns), X.dtype)
+    table = np.empty((n_rows, n_columns), X.dtype if dtype is None else dtype)
     limits = np.finfo(X.dtype)
     least = limits.smallest_normal / limits.eps
 
-    def fill(*region: int) -> None:
-        panel = tiles.new_panel(width, X.dtype)
-        scratch = np.empty(LANES, np.int32), np.empty(LANES, X.dtype)
-        _fill_table(table, X, Y, *region, least, panel, *scratch)
+    shape = tiles.new_panel(width, X.dtype).shape
+    n_panels = (
+        1
+        + min(_STRIP_BYTES // (X.itemsize * shape[0]), n_columns * (n_rows > 2 * COLUMNS))
+        // shape[1]
+    )
 
-    if n_rows >= min(n_columns, 4 * _ROWS_PER_PACKING):
+    def fill(*region: int) -> None:
+        panels = aligned((n_panels, *shape), X.dtype)
+        scratch = np.empty(LANES, np.int32), aligned((COLUMNS * LANES,), X.dtype)
+        _fill_table(table, X, Y, gauges.for_kernels(gauge), *region, least, panels, *scratch)
+
+    if n_rows >= min(n_columns, 4 * _ROWS_TO_REPAY_PACKING):
         span = balanced_span(n_rows, n_columns * (width + 16), COLUMNS)
         over_spans(lambda start, stop: fill(start, stop, 0, n_columns), n_rows, span)
     else:
@@ -69,33 +78,39 @@ def _fill_table(
     table: Array,
     X: Array,
     Y: Array,
+    gauge: Any,
     top: int,
     bottom: int,
     left: int,
     right: int,
     least: float,
-    panel: Array,
+    panels: Array,
     queue: Array,
     spill: Array,
 ) -> None:
-    lanes = simd.lanes_of(panel)
-    for block in range(top, bottom, _ROWS_PER_PACKING):
-        for j in range(left, right, lanes):
-            live = min(lanes, right - j)
-            line_up_next(queue, j, right)
-            tiles.pack(panel, Y, queue, 0, None, None)
-            for first in range(block, min(block + _ROWS_PER_PACKING, bottom), COLUMNS):
-                tile = tiles.squared_gaps(panel, X, first)
+    lanes = simd.lanes_of(panels)
+    for strip in range(left, right, len(panels) * lanes):
+        n_panels = min(len(panels), -((strip - right) // lanes))
+        for p in range(n_panels):
+            line_up_next(queue, strip + p * lanes, right)
+            tiles.pack(panels[p], Y, queue, 0, None, None)
+        for first in range(top, bottom, COLUMNS):
+            for p in range(n_panels):
+                tiles.spill(spill, 0, gauges.folded(gauge, panels[p], X, first))
+                j = strip + p * lanes
                 for i in range(first, min(first + COLUMNS, bottom)):
-                    squares = tiles.column_of(tile, i - first)
-                    if live == lanes:
-                        simd.store(table, i * len(Y) + j, simd.sqrt(squares))
+                    folds = simd.load(spill, (i - first) * lanes)
+                    values = gauges.finished(gauge, folds)
+                    if j + lanes <= right:
+                        simd.store(table, i * len(Y) + j, values)
                     else:
-                        simd.store(spill, 0, simd.sqrt(squares))
-                        for lane in range(live):
+                        simd.store(spill, 0, values)
+                        for lane in range(right - j):
                             table[i, j + lane] = spill[lane]
-                    out_of_range = simd.bits(squares < least) | simd.bits(squares == np.inf)
-                    while out_of_range:
-                        column = queue[simd.lowest_bit(out_of_range)]
-                        table[i, column] = math.sqrt(exact_square(X, i, Y, np.int64(column)))
+                    out_of_range = simd.bits(folds < least) | simd.bits(folds == np.inf)
+                    out_of_range &= first_lanes(right - j)
+                    while gauge.has_squares and out_of_range:
+                        column = j + simd.lowest_bit(out_of_range)
+                        square = exact_square(X, i, Y, column)
+                        table[i, column] = gauges.finished_scalar(gauge, square)
                         out_of_range &= out_of_range - 1

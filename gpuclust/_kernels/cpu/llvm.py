@@ -1,5 +1,6 @@
 """The host's vector registers, and the LLVM idioms that `simd` and `tiles` are made of."""
 
+import platform
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ from numba.core import cgutils, codegen
 _features = config.CPU_FEATURES
 FEATURES = (codegen.get_host_cpu_features() if _features is None else _features).split(",")
 REGISTER_BITS = 512 if "+avx512bw" in FEATURES else 256 if "+avx2" in FEATURES else 128
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 CACHE_LINE = 64
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)

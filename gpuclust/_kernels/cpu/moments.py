@@ -1,10 +1,11 @@
-"""Weighted sums of gaps and their squares, over only the rows that count toward a component."""
+"""Weighted sums of the gaps from each component's anchor, and of their products."""
 
 from typing import Any
 
 import numpy as np
 
 from gpuclust._backend import Array
+from gpuclust._kernels.components import Squares
 from gpuclust._kernels.cpu import simd, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.queues import enqueue, first_lanes
@@ -15,8 +16,10 @@ RUN = 256  # rows that are summed in their own dtype, before the total goes on i
 
 
 class Adder:
-    def __init__(self, X: Array, anchors: Array, full: bool, negligible: float) -> None:
-        self._X, self._anchors, self._full, self._negligible = X, frozen(anchors), full, negligible
+    def __init__(self, X: Array, anchors: Array, squares: Squares, negligible: float) -> None:
+        self._X, self._anchors, self._negligible = X, frozen(anchors), negligible
+        self._full = squares is Squares.FULL
+        self._dense = squares is Squares.NONE and not negligible
         self._lanes = lanes_for(X.dtype)
         self._padded = round_up(X.shape[1], max(self._lanes, COLUMNS))
 
@@ -42,7 +45,11 @@ class Adder:
         padded = np.zeros(0 if weights is None else len(table) * self._lanes, table.dtype)
         if weights is not None:
             padded[: len(weights)] = weights
-        _add_rows(*sums, self._X[rows], self._anchors, table, padded, self._negligible, *scratch)
+        inputs = self._X[rows], self._anchors, table, padded
+        if self._dense:
+            _add_all_rows(*sums[:2], *inputs)
+        else:
+            _add_rows(*sums, *inputs, self._negligible, *scratch)
 
     def unpadded(self, weights: Array, offsets: Array, squares: Array) -> tuple[Array, ...]:
         width = self._X.shape[1]
@@ -100,6 +107,46 @@ def _add_rows(
                 else:
                     _add_products(squares, j, column, gaps, weighted, waiting)
             totals[j] += simd.total(total) / lanes  # every lane holds the same sum
+
+
+@kernel
+def _add_all_rows(
+    totals: Array, offsets: Array, X: Array, anchors: Array, table: Array, weights: Array
+) -> None:
+    """Weights and offsets alone, where every row counts: four components share each load."""
+    (n_rows, width), (n_panels, k, _), lanes = X.shape, table.shape, simd.lanes_of(X)
+    for lane in range(n_rows - (n_panels - 1) * lanes, lanes):
+        for j in range(k):
+            table[-1, j, lane] = 0
+    for run in range(0, n_rows, RUN):
+        end = min(run + RUN, n_rows)
+        for j in range(k):
+            total = simd.zeros_like(X)
+            for row in range(run, end, lanes):
+                count = simd.load(table, row * k + j * lanes)
+                if len(weights):
+                    count = count * simd.load(weights, row)
+                    simd.store(table, row * k + j * lanes, count)
+                total += count
+            totals[j] += simd.total(total)
+        for column in range(0, width, lanes):
+            left = width - column
+            for a in range(0, k, 4):
+                b, c, d = min(a + 1, k - 1), min(a + 2, k - 1), min(a + 3, k - 1)
+                at_a = simd.load_first(anchors, a * width + column, left)
+                at_b = simd.load_first(anchors, b * width + column, left)
+                at_c = simd.load_first(anchors, c * width + column, left)
+                at_d = simd.load_first(anchors, d * width + column, left)
+                to_a = to_b = to_c = to_d = simd.zeros_like(X)
+                for p in range(run // lanes, -(-end // lanes)):
+                    for lane in range(min(lanes, end - p * lanes)):
+                        x = simd.load_first(X, (p * lanes + lane) * width + column, left)
+                        to_a = simd.fma(x - at_a, table[p, a, lane], to_a)
+                        to_b = simd.fma(x - at_b, table[p, b, lane], to_b)
+                        to_c = simd.fma(x - at_c, table[p, c, lane], to_c)
+                        to_d = simd.fma(x - at_d, table[p, d, lane], to_d)
+                for j, pull in zip(range(a, k), (to_a, to_b, to_c, to_d)):  # noqa: B905
+                    simd.add_to(offsets, j * offsets.shape[1] + column, pull)
 
 
 @inlined

@@ -29,3 +29,11 @@ def line_up_next(queue: Array, start: int, stop: int) -> None:
     """Fill a queue of ``LANES`` with consecutive rows, repeating the last if they run out."""
     for lane in range(LANES):
         queue[lane] = min(start + lane, stop - 1)
+
+
+@inlined
+def fetch_next_panel(X: Array, start: int) -> None:
+    """Have the panel after the one from ``start`` in cache by the time that it is packed."""
+    lanes = simd.lanes_of(X)
+    for row in range(start + lanes, start + 2 * lanes):
+        simd.prefetch_row(X, row)

@@ -95,6 +95,7 @@ def maximum(left: Any, right: Any) -> Any:
 
 
 _define(operator.add, ir.IRBuilder.fadd)
+_define(operator.iadd, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
@@ -105,14 +106,17 @@ _define(minimum, _choice("<"))
 _define(maximum, _choice(">"))
 
 
-def _unary(name: str) -> Any:
+def unary(emit: Callable[[Any, Any], Any]) -> Any:
+    """A function of one vector, for kernels, from the IR that computes it."""
+
     def typer(typing: Any, vector: Any) -> Any:
-        return vector(vector), lambda context, builder, _, args: llvm.lanewise(builder, name, *args)
+        return vector(vector), lambda context, builder, _, args: emit(builder, *args)
 
     return intrinsic(typer)
 
 
-sqrt, rint = _unary("sqrt"), _unary("rint")
+sqrt = unary(lambda builder, x: llvm.lanewise(builder, "sqrt", x))
+rint = unary(lambda builder, x: llvm.lanewise(builder, "rint", x))
 
 
 @intrinsic
@@ -256,16 +260,21 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), lower
 
 
-@intrinsic
-def add_to(typing: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Add the lanes to the items from ``at`` on, in the array's dtype."""
+def _update(combine: Callable[..., Any]) -> Any:
+    """Build ``update(array, at, vector)``, which combines lanes with items in the array's dtype."""
 
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        memory = Memory(context, builder, array, args[0])
-        addend = llvm.convert(builder, args[2], memory.element)
-        memory.store(args[1], builder.fadd(memory.load(args[1], vector.lanes), addend))
+    def typer(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            memory = Memory(context, builder, array, args[0])
+            new = llvm.convert(builder, args[2], memory.element)
+            memory.store(args[1], combine(builder, new, memory.load(args[1], vector.lanes)))
 
-    return types.void(array, types.int64, vector), lower
+        return types.void(array, types.int64, vector), lower
+
+    return intrinsic(typer)
+
+
+add_to, lower_to, raise_to = map(_update, (ir.IRBuilder.fadd, _choice("<"), _choice(">")))
 
 
 @intrinsic

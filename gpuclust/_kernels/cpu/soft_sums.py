@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.components import Components
+from gpuclust._kernels.components import Components, Squares
 from gpuclust._kernels.cpu import costs, moments, shares, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, round_up
 from gpuclust._kernels.cpu.simd import LANES, lanes_for
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans, sum_over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 
-_BATCH_BYTES = 1 << 18
+_BATCH_BYTES = 1 << 19
 # A span's size depends on the job alone, never on the thread count, so rounding is always the same.
 _SPAN_WORK, _LEAST_SPAN = 1 << 25, 1024
 
@@ -60,10 +60,10 @@ class _Scorer:
 
 
 def soft_totals(
-    X: Array, components: Components, anchors: Array, weights: Array | None, full: bool
+    X: Array, components: Components, anchors: Array, weights: Array | None, squares: Squares
 ) -> tuple[Array, ...]:
     scorer = _Scorer(X, components, wants_counts=True)
-    adder = moments.Adder(scorer.X, anchors, full, components.negligible(X.dtype))
+    adder = moments.Adder(scorer.X, anchors, squares, components.negligible(X.dtype))
 
     def span_totals(start: int, stop: int) -> list[Array]:
         sums, scratch, objective = adder.new_sums(), adder.new_scratch(), np.zeros(())

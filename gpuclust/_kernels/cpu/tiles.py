@@ -4,8 +4,8 @@ A panel holds one vector's worth of rows, transposed, so that each row has a lan
 over columns never cross lanes. A tile is ``COLUMNS`` vectors that stay in registers.
 """
 
-import platform
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -13,14 +13,13 @@ from numba import types
 from numba.core import cgutils
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import llvm
-from gpuclust._kernels.cpu.compiler import aligned, round_up
-from gpuclust._kernels.cpu.llvm import INT32, INT64, REGISTER_BITS, Memory
-from gpuclust._kernels.cpu.simd import LANES, Vector, intrinsic, lanes_for
+from gpuclust._kernels.cpu import folds, llvm
+from gpuclust._kernels.cpu.compiler import aligned, inlined, round_up
+from gpuclust._kernels.cpu.llvm import INT64, IS_X86, REGISTER_BITS, Memory
+from gpuclust._kernels.cpu.simd import LANES, Vector, intrinsic, lanes_for, lanes_of, store
 
-_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 # Half of the registers hold the tile. x86 has 16 of them before AVX-512.
-COLUMNS = 4 if _IS_X86 and REGISTER_BITS < 512 else 8
+COLUMNS = 4 if IS_X86 and REGISTER_BITS < 512 else 8
 
 
 def new_panel(depth: int, dtype: Any) -> Array:
@@ -76,7 +75,7 @@ def pack(typing: Any, panel: Any, X: Any, rows: Any, at: Any, origin: Any, scale
 
 def _fold(
     builder: Any,
-    step: Callable[..., Any],
+    steps: list[Callable[..., Any]],
     panel: Memory,
     panel_at: Any,
     operands: list[Memory],
@@ -90,20 +89,20 @@ def _fold(
     totals = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
     with cgutils.for_range(builder, depth) as loop:
         x = panel.load(builder.add(panel_at, builder.mul(loop.index, INT64(lanes))), lanes)
-        for start, total in zip(starts, totals, strict=True):
+        for step, start, total in zip(steps, starts, totals, strict=True):
             at = builder.add(start, builder.mul(loop.index, stride))
             items = [operand.item(at) for operand in operands]
             builder.store(step(builder, builder.load(total), x, *items), total)
     return [builder.load(total) for total in totals]
 
 
-def _tile_routine(step: Callable[..., Any]) -> Any:
-    """Build ``tile(panel, Y, first)``, which folds ``step`` over the panel and ``Y[first:]``.
+def _tile_routine(step: Callable[..., Any], then_p_norm: bool = False) -> Any:
+    """Build ``tile(panel, Y, first, p)``, which folds ``step`` over the panel and ``Y[first:]``.
 
     Y is a table, or a tuple of tables of one shape. Past its end, its last row stands in.
     """
 
-    def typer(typing: Any, panel: Any, Y: Any, first: Any) -> Any:
+    def typer(typing: Any, panel: Any, Y: Any, first: Any, p: Any = None) -> Any:
         tile = types.UniTuple(Vector(panel.dtype), COLUMNS)
         several = isinstance(Y, types.BaseTuple)
 
@@ -117,10 +116,18 @@ def _tile_routine(step: Callable[..., Any]) -> Any:
             rows = [builder.add(args[2], INT64(offset)) for offset in range(COLUMNS)]
             starts = [builder.mul(llvm.lesser(builder, row, last), depth) for row in rows]
             source = Memory(context, builder, panel, args[0])
-            totals = _fold(builder, step, source, INT64(0), tables, starts, INT64(1), depth)
+            inputs = source, INT64(0), tables, starts, INT64(1), depth
+            totals = _fold(builder, [step] * COLUMNS, *inputs)
+            if then_p_norm:
+                power = llvm.splat(builder, args[3], tile.dtype.lanes)
+                steps = [partial(folds.add_gap_power, power, largest) for largest in totals]
+                pairs = zip(totals, _fold(builder, [*steps], *inputs), strict=True)
+                totals = [folds.p_norm(builder, power, *pair) for pair in pairs]
             return context.make_tuple(builder, tile, totals)
 
-        return tile(panel, Y, types.int64), lower
+        return tile(
+            panel, Y, types.int64, panel.dtype if then_p_norm else types.Omitted(None)
+        ), lower
 
     return intrinsic(typer)
 
@@ -138,50 +145,35 @@ def products(
             Memory(context, builder, Y, args[2]),
         )
         starts = [builder.add(args[3], builder.mul(args[4], INT64(c))) for c in range(COLUMNS)]
-        totals = _fold(builder, _add_product, source, args[1], [table], starts, *args[5:])
+        totals = _fold(
+            builder, [folds.add_product] * COLUMNS, source, args[1], [table], starts, *args[5:]
+        )
         return context.make_tuple(builder, tile, totals)
 
     return tile(panel, types.int64, Y, *[types.int64] * 4), lower
 
 
-def _add_product(builder: Any, total: Any, x: Any, y: Any) -> Any:
-    return llvm.lanewise(builder, "fmuladd", x, llvm.splat(builder, y, x.type.count), total)
-
-
-def _add_squared_gap(builder: Any, total: Any, x: Any, y: Any, scale: Any = None) -> Any:
-    gap = builder.fsub(x, llvm.splat(builder, y, x.type.count))
-    if scale is not None:
-        gap = builder.fmul(gap, llvm.splat(builder, scale, x.type.count))
-    return llvm.lanewise(builder, "fmuladd", gap, gap, total)
-
-
-def _add_int16_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
-    """Each int32 lane holds two int16: x86 multiplies and adds both in one instruction."""
-    register = ir.VectorType(INT32, LANES // 2)
-    shorts = ir.VectorType(ir.IntType(16), LANES)
-    right = builder.bitcast(llvm.splat(builder, y, register.count), shorts)
-
-    def products(left: Any) -> Any:
-        if _IS_X86:
-            name = {512: "avx512.pmaddw.d.512", 256: "avx2.pmadd.wd", 128: "sse2.pmadd.wd"}
-            return llvm.call(builder, f"llvm.x86.{name[REGISTER_BITS]}", register, left, right)
-        wide = builder.mul(*(builder.sext(v, ir.VectorType(INT32, LANES)) for v in (left, right)))
-        return builder.add(*(llvm.shuffle(builder, wide, wide, range(i, LANES, 2)) for i in (0, 1)))
-
-    low, high = (products(builder.bitcast(half, shorts)) for half in llvm.halves(builder, x))
-    return builder.add(total, llvm.shuffle(builder, low, high, range(LANES)))
-
-
-squared_gaps = _tile_routine(_add_squared_gap)  # a second table scales each gap
-int16_products = _tile_routine(_add_int16_pair_products)
+squared_gaps = _tile_routine(folds.add_squared_gap)  # a second table scales each gap
+int16_products = _tile_routine(folds.add_int16_pair_products)
+absolute_gaps = _tile_routine(folds.add_gap_size)
+largest_gaps = _tile_routine(folds.keep_largest_gap)
+unequal_counts = _tile_routine(folds.count_unequal)
+p_norms = _tile_routine(folds.keep_largest_gap, then_p_norm=True)
 
 
 @intrinsic
 def column_of(typing: Any, tile: Any, index: Any) -> Any:
-    """``tile[index]``, in a form that LLVM dissolves when it unrolls the loop."""
+    """``tile[index]``, for loops short and fixed enough to be unrolled. Otherwise use `spill`."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         spilled = cgutils.alloca_once_value(builder, args[0])
         return builder.load(builder.gep(spilled, [INT64(0), args[1]], inbounds=True))
 
     return tile.dtype(tile, types.int64), lower
+
+
+@inlined
+def spill(buffer: Array, at: int, tile: Any) -> None:
+    """Store the tile's vectors one after the other, from vector number ``at``."""
+    for offset in range(COLUMNS):
+        store(buffer, (at + offset) * lanes_of(buffer), column_of(tile, offset))

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from gpuclust._backend import Array, namespace
-from gpuclust._kernels.components import Components
+from gpuclust._kernels.components import Components, Squares
 from gpuclust._kernels.gpu import launcher
 from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.tiles import depth_step, load_centred, load_rows, row_range
@@ -23,11 +23,11 @@ _MOST_SLABS = 64
 
 
 def soft_totals(
-    X: Array, components: Components, anchors: Array, weights: Array | None, full: bool
+    X: Array, components: Components, anchors: Array, weights: Array | None, kind: Squares
 ) -> tuple[Array, ...]:
     xp, (count, width) = namespace(X), anchors.shape
     X, anchors = xp.ascontiguousarray(X), xp.ascontiguousarray(anchors)
-    step = depth_step(width, 32)
+    step, full = depth_step(width, 32), kind is Squares.FULL
     tiles = triton.cdiv(width, step) ** (1 + full)
     slabs = min(
         triton.cdiv(_ENOUGH_PROGRAMS, count * tiles), _MOST_SLABS, triton.cdiv(len(X), _ROWS)

@@ -1,0 +1,72 @@
+"""A `Gauge` in a form that kernels are specialised on: one tuple class for each fold."""
+
+import math
+from typing import Any, NamedTuple
+
+from numba.extending import overload
+
+from gpuclust._backend import Array
+from gpuclust._kernels.cpu import simd, tiles
+from gpuclust._kernels.cpu.compiler import INLINED, inlined
+from gpuclust._kernels.cpu.elementary import exp
+from gpuclust._kernels.gauge import Gauge
+
+_SCALE, _ROOT, _DECAY = range(3)
+
+
+class _Fields(NamedTuple):
+    finish: int
+    scale: float
+    p: float
+    has_squares: bool
+
+
+class Squares(_Fields):
+    tile = staticmethod(lambda gauge, panel, Y, first: tiles.squared_gaps(panel, Y, first))
+
+
+class Absolute(_Fields):
+    tile = staticmethod(lambda gauge, panel, Y, first: tiles.absolute_gaps(panel, Y, first))
+
+
+class Maximum(_Fields):
+    tile = staticmethod(lambda gauge, panel, Y, first: tiles.largest_gaps(panel, Y, first))
+
+
+class Power(_Fields):
+    tile = staticmethod(lambda gauge, panel, Y, first: tiles.p_norms(panel, Y, first, gauge.p))
+
+
+class Unequal(_Fields):
+    tile = staticmethod(lambda gauge, panel, Y, first: tiles.unequal_counts(panel, Y, first))
+
+
+_CLASSES = {kind.__name__.lower(): kind for kind in (Squares, Absolute, Maximum, Power, Unequal)}
+
+
+def for_kernels(gauge: Gauge) -> _Fields:
+    finish = {"scale": _SCALE, "root": _ROOT, "decay": _DECAY}[gauge.finish]
+    return _CLASSES[gauge.fold](finish, float(gauge.scale), float(gauge.p), gauge.fold == "squares")
+
+
+def folded(gauge: Any, panel: Array, Y: Array, first: int) -> Any:
+    """The tile of folds between the panel and ``Y[first:]``. For kernels only."""
+
+
+overload(folded, jit_options=INLINED, strict=False)(
+    lambda gauge, panel, Y, first: gauge.instance_class.tile
+)
+
+
+@inlined
+def finished(gauge: Any, folds: Any) -> Any:
+    if gauge.finish == _ROOT:
+        return simd.sqrt(folds)
+    return exp(folds * -gauge.scale) if gauge.finish == _DECAY else folds * gauge.scale
+
+
+@inlined
+def finished_scalar(gauge: Any, fold: float) -> Any:
+    if gauge.finish == _ROOT:
+        return math.sqrt(fold)
+    return math.exp(fold * -gauge.scale) if gauge.finish == _DECAY else fold * gauge.scale

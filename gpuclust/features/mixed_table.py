@@ -1,0 +1,82 @@
+"""The columns of a table that mixes numbers with categories."""
+
+from contextlib import suppress
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from gpuclust._backend import Array, to_host
+from gpuclust.metrics.labels import factorise, missing
+
+
+class Column(NamedTuple):
+    name: str
+    values: Array
+    is_numeric: bool
+
+    def numbers(self) -> Array:
+        """Float64, with NaN for missing values."""
+        values = self.values
+        if values.dtype.kind in "mM":
+            raise ValueError(f"Column {self.name!r} holds times. Turn them into numbers first.")
+        try:
+            numbers = (
+                np.where(missing(values), np.nan, values) if values.dtype == object else values
+            ).astype(float)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Column {self.name!r} is not nominal, but: {error}") from error
+        if np.isinf(numbers).any():
+            raise ValueError(f"Column {self.name!r} contains infinity.")
+        return numbers
+
+    def categories(self) -> tuple[list[Any], Array]:
+        """The distinct values, with None last for all missing ones, and each row's index there."""
+        names, codes = factorise(self.values)
+        absent = missing(names)
+        known = names[~absent].tolist()
+        with suppress(TypeError):
+            known = sorted(known)
+        places = {name: place for place, name in enumerate(known)}
+        renumbered = [
+            len(known) if gone else places[name]
+            for name, gone in zip(names.tolist(), absent, strict=True)
+        ]
+        return known + [None] * bool(absent.any()), np.array(renumbered)[codes]
+
+
+def read_columns(X: Any) -> list[Column]:
+    """Of a pandas or polars frame, an array, or a list of rows."""
+    if scipy.sparse.issparse(X):
+        raise TypeError("X is sparse, and gpuclust works on dense data. Pass X.toarray().")
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        if 0 in frame.shape:
+            raise ValueError(f"X needs at least one row and one column, not {frame.shape}.")
+        return [_of_series(series) for series in frame.iter_columns()]
+    table = (
+        to_host(X)
+        if hasattr(X, "__dlpack__")
+        else np.array(X, object)
+        if isinstance(X, list | tuple)
+        else X
+    )
+    table = check_array(table, dtype=None, ensure_all_finite=False)
+    return [_of_values(f"x{j}", values) for j, values in enumerate(table.T)]
+
+
+def _of_series(series: Any) -> Column:
+    if series.dtype == nw.Object:
+        return _of_values(str(series.name), series.to_numpy())
+    is_numeric = series.dtype.is_numeric() or series.dtype.is_temporal()
+    return Column(str(series.name), series.to_numpy(), is_numeric)
+
+
+def _of_values(name: str, values: Array) -> Column:
+    if values.dtype != object:
+        return Column(name, values, values.dtype.kind in "iufmM")
+    kinds = set(map(type, values[~missing(values)]))
+    return Column(name, values, bool not in kinds and all(issubclass(kind, Real) for kind in kinds))

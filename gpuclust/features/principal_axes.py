@@ -1,0 +1,118 @@
+"""The exact principal axes of a table."""
+
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuclust._backend import (
+    Array,
+    as_float64,
+    central_point,
+    constant,
+    namespace,
+    read,
+    require_memory,
+    serial_blas,
+    to_host,
+)
+from gpuclust._ops.projection import scatter
+from gpuclust._ops.soft_sums import Components, SoftSums, Squares, soft_sums
+from gpuclust._rows import Block, Rows
+from gpuclust._rows.summary import overall_sums
+
+_ANCHOR_ROWS = 64
+_THREADED_EIGH = 400
+# A sum of squares keeps about four digits down to this many eps of the largest.
+_RELIABLE = 1e3
+
+
+class Axes(NamedTuple):
+    mean: Array
+    squares: Array  # the sum of squares along each axis, descending
+    axes: Array  # one to a row
+    weight: Array
+    resolution: float = 1e-15  # squares below this share of the largest are rounding
+
+    def leading(self, count: int) -> tuple[Array, Array]:
+        """At least ``count`` squares, on the host, and that many axes.
+
+        An axis with no variance could point anywhere. It gets a fixed direction rather than one
+        that rounding picks, so that all backends and row orders agree.
+        """
+        xp, squares = namespace(self.axes), to_host(self.squares)
+        squares = np.where(squares > self.resolution * squares[0], squares, 0.0)
+        rank = min(int(np.count_nonzero(squares)), count)
+        axes = self.axes[:rank, :]
+        if rank < count:
+            fill = np.random.default_rng(0).standard_normal((count - rank, axes.shape[1]))
+            axes = xp.linalg.qr(xp.concat([axes, constant(fill, axes)]).T)[0].T
+        largest = xp.take_along_axis(axes, xp.argmax(xp.abs(axes), axis=1)[:, None], axis=1)
+        return np.pad(squares, (0, max(count - len(squares), 0))), axes * xp.sign(largest)
+
+
+@np.errstate(all="ignore")
+def of_tall_table(rows: Rows, in_float64: bool) -> Axes | None:
+    """From the scatter matrix: in one pass with products in the rows' dtype, or two in float64.
+
+    None if that matrix is not finite, or may have underflowed.
+    """
+    xp, width = namespace(rows.first), rows.shape[1]
+    require_memory(48 * width**2, rows.first, f"PCA of {width:,} columns", "Use fewer columns.")
+    sample = rows.draw(_ANCHOR_ROWS, np.random.default_rng(0))
+    anchor = central_point(sample.X[sample.weights > 0])[None, :]
+    if in_float64:
+        totals = rows.fold(overall_sums, as_float64(anchor))
+        mean, weight = anchor[0, :] + totals.mean_offsets()[0, :], totals.weights[0]
+        matrix = rows.fold(_scatter_about, mean)
+    else:
+        sums = rows.fold(_sums_about, anchor)
+        step, weight = sums.mean_offsets()[0, :], sums.weights[0]
+        mean, matrix = anchor[0, :] + step, sums.squares[0, ...] - weight * step[:, None] * step
+        matrix += 0 * sums.objective  # a row of NaN counts toward nothing, and shows only there
+    (spread,) = read(xp.linalg.trace(matrix) / weight)
+    least = 0 if in_float64 else xp.finfo(anchor.dtype).smallest_normal ** 0.5
+    if not least <= spread < np.inf:
+        return None
+    return Axes(mean, *_descending(matrix), weight)
+
+
+def is_reliable(squares: Array, count: int, eps: float) -> bool:
+    """Whether the first ``count`` came out of products of this precision with their digits."""
+    return bool(read(squares[count - 1] >= _RELIABLE * eps * squares[0])[0])
+
+
+def of_wide_table(X: Array, weights: Array | None, by_svd: bool) -> Axes:
+    """From the rows' own Gram matrix, which is fast but squares the condition, or by SVD."""
+    xp = namespace(X)
+    require_memory(32 * X.size, X, f"PCA of {X.shape[0]:,} x {X.shape[1]:,}", "Use fewer rows.")
+    weights = as_float64(xp.ones_like(X[:, 0])) if weights is None else weights
+    centred, weight = X - as_float64(X[:1, :]), xp.sum(weights)
+    step = weights @ centred / weight
+    centred -= step
+    centred *= xp.sqrt(weights)[:, None]
+    if by_svd:
+        axes, lengths, _ = xp.linalg.svd(centred.T, full_matrices=False)
+        return Axes(X[0, :] + step, lengths**2, axes.T, weight, resolution=1e-28)
+    squares, mixes = _descending(centred @ centred.T)
+    lengths = xp.sqrt(xp.where(squares > 0, squares, 1.0))
+    return Axes(X[0, :] + step, squares, (mixes / lengths[:, None]) @ centred, weight)
+
+
+def _descending(matrix: Array) -> tuple[Array, Array]:
+    xp = namespace(matrix)
+    with serial_blas() if matrix.shape[0] < _THREADED_EIGH else nullcontext():
+        values, vectors = xp.linalg.eigh(matrix)
+    return xp.maximum(xp.flip(values), 0.0), xp.flip(vectors.T, axis=0)
+
+
+def _sums_about(block: Block, anchor: Array) -> SoftSums:
+    """An E-step with one component, to which every row belongs in full."""
+    zeros = namespace(anchor).zeros_like(anchor)
+    return soft_sums(
+        block.X, Components(anchor, zeros, zeros[:, 0]), anchor, block.weights, Squares.FULL
+    )
+
+
+def _scatter_about(block: Block, mean: Array) -> Array:
+    return scatter(block.X, mean, None, block.weights)

@@ -1,0 +1,197 @@
+"""The value difference metric (Stanfill and Waltz, 1986), as an encoding.
+
+Two categories are as far apart as the distributions of groups among their rows:
+VDM_p(a, b) = sum_i |P(i | a) - P(i | b)|^p. So once each category is replaced by its vector
+P(. | category), the mixed VDM distance is the ordinary Minkowski distance, for every p.
+"""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuclust._backend import BACKENDS, Array, Placement, require_memory
+from gpuclust._checks import Seed, as_generator, one_of, whole_number
+from gpuclust.features.mixed_table import Column, read_columns
+from gpuclust.metrics.labels import encode
+from gpuclust.prototypes.kmeans import KMeans
+from gpuclust.selection import sweep
+
+_MOST_GROUPS = 8
+_SWEPT_ROWS = 2000
+_MOST_INDICATORS = 64  # for one column, so that a column of names cannot make an n x n table
+
+
+class VDMEncoder(TransformerMixin, BaseEstimator):
+    """Turn a table of nominal and continuous columns into numbers that any estimator can use.
+
+    Each nominal column becomes one column for each group, holding P(group | category). Missing
+    values are a category of their own. A category that ``fit`` did not see gets the groups'
+    overall shares. Continuous columns pass through, missing values included.
+
+    Parameters
+    ----------
+    nominal : "auto", or list of column names, positions or flags
+        "auto" takes the text, categorical and boolean columns.
+    n_groups : int or "auto", default="auto"
+        Without ``y``, the groups are the clusters of k-means on the one-hot and standardised
+        columns. "auto" takes the count from 2 to 8 with the best silhouette.
+    standardize : bool, default=False
+        Give continuous columns mean 0 and variance 1. Nominal ones span at most 0 to 1, so set it
+        unless the continuous ones are on that scale already.
+    random_state : int, Generator, RandomState or None, default=0
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+        For the first clustering.
+
+    Attributes
+    ----------
+    groups_ : array of shape (n_groups,)
+    group_shares_ : array of shape (n_groups,)
+    nominal_ : array of shape (n_features,)
+        Flags the nominal columns.
+    categories_, encodings_ : list
+        For each nominal column, its categories, and their (n_categories, n_groups) vectors.
+    offsets_, scales_ : array
+        For each continuous column, what is subtracted and what then divides it.
+    """
+
+    def __init__(
+        self,
+        nominal: Any = "auto",
+        *,
+        n_groups: int | str = "auto",
+        standardize: bool = False,
+        random_state: Seed = 0,
+        backend: str = "auto",
+    ) -> None:
+        self.nominal = nominal
+        self.n_groups = n_groups
+        self.standardize = standardize
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn each category's vector, with the classes ``y`` as groups if they are given."""
+        one_of("backend", self.backend, BACKENDS)
+        columns = read_columns(X)
+        nominal, n_rows = self._nominal_flags(columns), len(columns[0].values)
+        coded = [column.categories() for column, flag in zip(columns, nominal, strict=True) if flag]
+        numbers = [
+            column.numbers() for column, flag in zip(columns, nominal, strict=True) if not flag
+        ]
+        offsets, scales = np.reshape([_mean_and_deviation(values) for values in numbers], (-1, 2)).T
+
+        self.backend_, self.kernels_ = "numpy", "portable"
+        if not coded:
+            y = np.zeros(n_rows, int)
+        elif y is None:
+            standard = [
+                np.nan_to_num((v - o) / s) for v, o, s in zip(numbers, offsets, scales, strict=True)
+            ]
+            indicators = [flags for _, codes in coded for flags in _indicators(codes)]
+            y = self._first_clustering(np.stack(standard + indicators, axis=1, dtype=np.float32))
+        groups = encode(y, "y", n_rows)
+        if groups.names.dtype.kind == "f" and np.any(groups.names % 1):
+            raise ValueError("y must hold classes, but it is continuous. Bin it, or leave it out.")
+        cells = len(groups.names) * max((len(names) for names, _ in coded), default=0)
+        require_memory(
+            16 * cells, groups.codes, "Counting each category in each class", "Merge classes."
+        )
+
+        validate_data(self, X, skip_check_array=True)
+        self.n_features_in_, self.nominal_ = len(columns), nominal
+        self.groups_, self.group_shares_ = groups.names, groups.sizes / n_rows
+        self.categories_ = [names for names, _ in coded]
+        self.encodings_ = [
+            _conditional_shares(codes, groups.codes, len(groups.names)) for _, codes in coded
+        ]
+        self.offsets_ = offsets if self.standardize else np.zeros_like(offsets)
+        self.scales_ = scales if self.standardize else np.ones_like(scales)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Float64 columns, in the order of the ones that they come from."""
+        check_is_fitted(self, "encodings_")
+        columns = read_columns(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        width = np.where(self.nominal_, len(self.groups_), 1).sum()
+        size = 16 * width * len(columns[0].values)
+        require_memory(size, self.nominal_, "The encoded table", "Transform the rows in batches.")
+        encodings = zip(self.categories_, self.encodings_, strict=True)
+        scalings = zip(self.offsets_, self.scales_, strict=True)
+        parts = []
+        for column, is_nominal in zip(columns, self.nominal_, strict=True):
+            if is_nominal:
+                (known, vectors), (names, codes) = next(encodings), column.categories()
+                places = {name: place for place, name in enumerate(known)}
+                vectors = np.vstack([vectors, self.group_shares_])
+                parts.append(vectors[[places.get(name, -1) for name in names]][codes])
+            else:
+                offset, scale = next(scalings)
+                parts.append((column.numbers() - offset) / scale)
+        return Placement.of(X).put(np.column_stack(parts))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """A nominal column's outputs are named ``column_group``."""
+        check_is_fitted(self, "encodings_")
+        known = getattr(self, "feature_names_in_", None)
+        names = known if input_features is None else input_features
+        names = [f"x{j}" for j in range(self.n_features_in_)] if names is None else list(names)
+        if len(names) != self.n_features_in_:
+            raise ValueError(f"input_features should have length equal to {self.n_features_in_}.")
+        if known is not None and names != list(known):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        suffixes = {True: [f"_{group}" for group in self.groups_], False: [""]}
+        pairs = zip(names, self.nominal_.tolist(), strict=True)
+        return np.array([f"{name}{end}" for name, flag in pairs for end in suffixes[flag]], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _nominal_flags(self, columns: list[Column]) -> Array:
+        if isinstance(self.nominal, str):
+            one_of("nominal, if not a list,", self.nominal, ["auto"])
+            return np.array([not column.is_numeric for column in columns])
+        chosen = list(self.nominal)
+        if len(chosen) == len(columns) and np.asarray(chosen).dtype == bool:
+            return np.array(chosen)
+        flags, names = np.zeros(len(columns), bool), [column.name for column in columns]
+        for key in chosen:
+            is_position = isinstance(key, Integral) and -len(names) <= int(key) < len(names)
+            if isinstance(key, bool | np.bool_) or not (is_position or key in names):
+                raise ValueError(f"nominal has {key!r}, but the columns of X are {names}.")
+            flags[key if is_position else names.index(key)] = True
+        return flags
+
+    def _first_clustering(self, X: Array) -> Array:
+        rng = as_generator(self.random_state)
+        sample = X[rng.permutation(len(X))[:_SWEPT_ROWS]]
+        most = min(len(np.unique(sample, axis=0)), len(sample) - 1, _MOST_GROUPS)
+        model = KMeans(max(most, 1), random_state=rng, backend="numpy")
+        if self.n_groups != "auto":
+            model.set_params(n_clusters=whole_number("n_groups", self.n_groups))
+        elif most > 2:
+            model.set_params(n_clusters=sweep(model, sample, range(2, most + 1)).best_k_)
+        model.set_params(backend=self.backend).fit(X)
+        self.backend_, self.kernels_ = model.backend_, model.kernels_
+        return model.labels_
+
+
+def _mean_and_deviation(values: Array) -> tuple[float, float]:
+    known = values[~np.isnan(values)]
+    return (known.mean(), np.std(known - known[0]) or 1.0) if len(known) else (0.0, 1.0)
+
+
+def _indicators(codes: Array) -> list[Array]:
+    commonest = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_INDICATORS]
+    return [codes == code for code in commonest]
+
+
+def _conditional_shares(codes: Array, groups: Array, n_groups: int) -> Array:
+    counts = np.bincount(codes * n_groups + groups, minlength=(codes.max() + 1) * n_groups)
+    counts = counts.reshape(-1, n_groups)
+    return counts / counts.sum(axis=1, keepdims=True)

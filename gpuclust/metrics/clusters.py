@@ -1,0 +1,123 @@
+"""Rows with labels, as the internal indices need them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend import Array, as_float64, chunks, constant, namespace, read
+from gpuclust._job import Job, start_job
+from gpuclust._ops.group_sums import GroupSums, group_sums
+from gpuclust._ops.kernel_apply import label_reductions, reduced_by_label
+from gpuclust._rows.columns import survey_columns
+from gpuclust.metrics.labels import Labels, encode
+from gpuclust.metrics.metric import Metric, resolve
+
+_CELLS_AT_ONCE = 1 << 20  # rows times clusters
+_LEAST_ROWS_AT_ONCE = 64
+
+
+class Reductions(NamedTuple):
+    """Distances from some rows, ordered by cluster, to each cluster: (clusters, rows) arrays."""
+
+    rows: Array  # on the host, like the clusters that they are in
+    codes: Array
+    first: int  # the first cluster that they were compared with
+    own: Array  # flags each row's own cluster
+    sums: Array
+    least: Array
+    most: Array
+
+
+@dataclass(frozen=True)
+class Clusters:
+    job: Job
+    labels: Labels
+    metric: Metric | None  # None if the rows are distances already
+
+    @property
+    def count(self) -> int:
+        return len(self.labels.names)
+
+    @property
+    def codes(self) -> Array:
+        return constant(self.labels.codes, self.job.X)
+
+    def require_several(self, index: str, with_spread: bool = True) -> None:
+        most = len(self.labels.codes) - with_spread
+        if not 2 <= self.count <= most:
+            raise ValueError(
+                f"Number of labels is {self.count}, but {index} needs from 2 to {most} clusters "
+                f"among {len(self.labels.codes)} rows."
+            )
+
+    def means(self) -> tuple[Array, GroupSums]:
+        """The float64 means, and each cluster's sums about its mean."""
+        X, members = self.job.X, np.empty(self.count, np.int64)
+        members[self.labels.codes] = np.arange(X.shape[0])
+        anchors = as_float64(namespace(X).take(X, constant(members, X), axis=0))
+        sums = group_sums(X, self.codes, anchors, self.job.weights)
+        steps = sums.mean_offsets()
+        return anchors + steps, sums.shifted(steps)
+
+    def reductions(self, onward: bool) -> Iterator[Reductions]:
+        """With ``onward``, rows need not meet the clusters before their own, which saves half."""
+        job, xp = self.job, self.job.site.xp
+        order = np.argsort(self.labels.codes, kind="stable")
+        codes, starts = self.labels.codes[order], np.r_[0, np.cumsum(self.labels.sizes)]
+        indexes = constant(order, job.X)
+        if self.metric:
+            dtype = (
+                job.X.dtype if survey_columns(job.rows, job.summary).suit_float32() else xp.float64
+            )
+            points = xp.astype(self.metric.embed(job.X, dtype), dtype, copy=False)
+            points = xp.take(points, indexes, axis=0)
+        least = max(_CELLS_AT_ONCE // max(self.count, 256), _LEAST_ROWS_AT_ONCE)
+        for part in chunks(len(order), len(order), job.X, least if self.metric else 1):
+            first = int(codes[part.start]) * onward
+            skipped, bounds = int(starts[first]), starts[first:] - starts[first]
+            if self.metric:
+                found = label_reductions(
+                    points[part, :], points[skipped:, :], bounds, self.metric.gauge
+                )
+            else:
+                table = xp.take(job.X, indexes[part], axis=0)
+                found = reduced_by_label(xp.take(table.T, indexes[skipped:], axis=0), bounds)
+            clusters = xp.arange(first, self.count, dtype=xp.int32, device=found.device)
+            own = clusters[:, None] == constant(codes[part], found)
+            yield Reductions(order[part], codes[part], first, own, *xp.unstack(found))
+
+
+@contextmanager
+def open_clusters(
+    X: Any,
+    labels: Any,
+    backend: str,
+    metric: str = "euclidean",
+    *,
+    all_pairs: bool = False,
+    sample_weight: Any = None,
+    **metric_options: Any,
+) -> Iterator[Clusters]:
+    meetings = (np.shape(X) or (1,))[0] if all_pairs else 1
+    with start_job(X, backend, meetings=meetings, sample_weight=sample_weight) as job:
+        encoded = encode(labels, "labels", job.X.shape[0])
+        if all_pairs and isinstance(metric, str) and metric == "precomputed":
+            check_precomputed(job.X)
+            yield Clusters(job, encoded, None)
+        else:
+            yield Clusters(job, encoded, resolve(metric, [job.X], **metric_options))
+
+
+def check_precomputed(table: Array) -> None:
+    xp = namespace(table)
+    if table.shape[0] != table.shape[1]:
+        raise ValueError(f"A precomputed table of distances must be square, not {table.shape}.")
+    least, most, diagonal = read(xp.min(table), xp.max(table), xp.max(xp.linalg.diagonal(table)))
+    if least < 0 or diagonal > 100 * xp.finfo(table.dtype).eps * most:
+        raise ValueError(
+            "A precomputed table of distances must not be negative, and must have zeros on its "
+            "diagonal. Is it a table of similarities?"
+        )

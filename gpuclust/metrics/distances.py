@@ -1,0 +1,166 @@
+"""Tables of distances."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend import Array, Placement, as_float64, chunks, namespace
+from gpuclust._checks import as_table, real_number
+from gpuclust._job import Job, start_job
+from gpuclust._ops.distances import Gauge, distances, gauged, require_table
+from gpuclust._rows import ResidentRows
+from gpuclust._rows.summary import summarise
+from gpuclust.metrics.metric import Metric, resolve
+
+_SMALL_ITEM = 1 << 14  # gaps in one table of a batch, below which many tables are done at once
+_ADVICE = "Use gpuclust.metrics.pairwise_distances_chunked, which yields it in pieces."
+
+MetricFor = Callable[[list[Array]], Metric]
+
+
+class _Pair(NamedTuple):
+    job: Job
+    X: Array
+    Y: Array
+    gauge: Gauge
+
+
+def pairwise_distances(
+    X: Any,
+    Y: Any = None,
+    metric: str = "euclidean",
+    *,
+    p: float | None = None,
+    VI: Any = None,
+    n_jobs: int | None = None,
+    backend: str = "auto",
+) -> Array:
+    """The distance from each row of X to each row of Y.
+
+    Entries are accurate even for near-duplicates far from the origin, and never negative. Equal
+    rows are exactly 0 apart.
+
+    Parameters
+    ----------
+    X : array of shape (n, d) or (batch, n, d)
+    Y : array of shape (m, d) or (batch, m, d), default=X
+    metric : str
+        "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "correlation",
+        "mahalanobis" or "hamming", as in SciPy.
+    p : float, default=2
+        For "minkowski".
+    VI : array of shape (d, d), optional
+        For "mahalanobis". By default, the inverse covariance of all rows of X and Y.
+    n_jobs : int, optional
+        Has no effect: threadpoolctl and ``OMP_NUM_THREADS`` set the threads.
+    backend : {"auto", "numpy", "cupy"}
+
+    Returns
+    -------
+    array of shape (n, m) or (batch, n, m)
+        In float32 if both inputs are, otherwise float64.
+    """
+    return _table(X, Y, lambda tables: resolve(metric, tables, p, VI), backend)
+
+
+def rbf_kernel(
+    X: Any, Y: Any = None, gamma: float | None = None, *, backend: str = "auto"
+) -> Array:
+    """``exp(-gamma |x - y|^2)``, shaped as for `pairwise_distances`. By default gamma is 1 / d."""
+
+    def decay(tables: list[Array]) -> Metric:
+        rate = 1 / tables[0].shape[1] if gamma is None else real_number("gamma", gamma)
+        return Metric(Gauge("squares", "decay", rate))
+
+    return _table(X, Y, decay, backend)
+
+
+def pairwise_distances_chunked(
+    X: Any,
+    Y: Any = None,
+    *,
+    reduce_func: Callable[[Array, int], Any] | None = None,
+    metric: str = "euclidean",
+    p: float | None = None,
+    VI: Any = None,
+    n_jobs: int | None = None,
+    working_memory: float | None = None,
+    backend: str = "auto",
+) -> Iterator[Any]:
+    """Yield `pairwise_distances` a few rows at a time, or ``reduce_func(rows, first_row)``.
+
+    A piece takes at most ``working_memory`` MiB, 256 by default, but has at least one row.
+    """
+    budget = 2**20 * real_number(
+        "working_memory", 256 if working_memory is None else working_memory
+    )
+    with _pair(X, Y, lambda tables: resolve(metric, tables, p, VI), backend) as pair:
+        job, dtype = pair.job, pair.job.X.dtype
+    step = max(1, int(budget / (pair.Y.shape[0] * job.site.xp.finfo(dtype).bits / 8)))
+    for start in range(0, pair.X.shape[0], step):
+        with job.site.active():
+            rows = pair.X[start : min(start + step, pair.X.shape[0]), :]
+            piece = job.give(distances(rows, pair.Y, pair.gauge, dtype))
+        yield reduce_func(piece, start) if reduce_func else piece
+
+
+@contextmanager
+def _pair(
+    X: Any, Y: Any, metric_for: MetricFor, backend: str, n_tables: int = 1
+) -> Iterator[_Pair]:
+    others = None if Y is None else as_table(Y, "Y")
+    meetings = np.shape(X if others is None else others)[:1] or (1,)
+    with start_job(X, backend, meetings=meetings[0] / n_tables, like=others) as job:
+        tables = [job.X]
+        if others is not None:
+            if others.shape[1] != job.X.shape[1]:
+                raise ValueError(f"X has {job.X.shape[1]} columns, but Y has {others.shape[1]}.")
+            tables.append(job.take(others))
+            summarise(ResidentRows(tables[1]), "Y")
+        metric = metric_for(tables)
+        embedded = [metric.embed(table) for table in tables]
+        yield _Pair(job, embedded[0], embedded[-1], metric.gauge)
+
+
+def _table(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Array:
+    if len(np.shape(X)) == 3 or len(np.shape(Y)) == 3:
+        return _batch_of_tables(X, Y, metric_for, backend)
+    with _pair(X, Y, metric_for, backend) as (job, X, Y, gauge):
+        require_table(job.X, Y.shape[0], _ADVICE)
+        return job.give(distances(X, Y, gauge, job.X.dtype))
+
+
+def _flattened(stack: Any) -> tuple[Any, int]:
+    """All the rows of a batch, and how many tables it has."""
+    if len(np.shape(stack)) != 3:
+        return stack, 1
+    stack = stack if hasattr(stack, "shape") else np.asarray(stack)
+    count, n_rows, width = stack.shape
+    return Placement.of(stack).xp.reshape(stack, (count * n_rows, width)), count
+
+
+def _batch_of_tables(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Array:
+    X, x_count = _flattened(X)
+    Y, y_count = (None, x_count) if Y is None else _flattened(Y)
+    count = max(x_count, y_count)
+    if {x_count, y_count} - {1, count}:
+        raise ValueError(f"X is a batch of {x_count} tables, but Y of {y_count}.")
+    with _pair(X, Y, metric_for, backend, y_count) as (job, X, Y, gauge):
+        xp, dtype = namespace(X), job.X.dtype
+        X, Y = (xp.reshape(A, (n, -1, A.shape[1])) for A, n in ((X, x_count), (Y, y_count)))
+        X, Y = (xp.broadcast_to(A, (count, *A.shape[1:])) for A in (X, Y))
+        (_, n_rows, width), n_columns = X.shape, Y.shape[1]
+        require_table(
+            xp.broadcast_to(job.X[:1, :1], (count * n_rows, 1)), n_columns, "Split the batch."
+        )
+        tables = xp.empty((count, n_rows, n_columns), dtype=dtype, device=X.device)
+        if (n_gaps := n_rows * n_columns * width) <= _SMALL_ITEM:
+            for part in chunks(count, n_gaps, X):
+                gaps = as_float64(X[part, :, None, :]) - Y[part, None, :, :]
+                tables[part, ...] = xp.astype(gauged(gaps, gauge), dtype, copy=False)
+        else:
+            for item in range(count):
+                tables[item, ...] = distances(X[item, ...], Y[item, ...], gauge, dtype)
+        return job.give(tables)

@@ -1,0 +1,116 @@
+"""The sizes of clusters and the gaps between them, and the indices that compare the two."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._backend import Array, chunks, constant, read, require_memory, to_host
+from gpuclust._checks import one_of
+from gpuclust._ops.distances import distances, paired_distances
+from gpuclust.metrics.clusters import Clusters, open_clusters
+
+
+class ClusterGeometry(NamedTuple):
+    """Clusters are in the order of ``labels``, which is sorted."""
+
+    labels: Array
+    mean_distance: Array  # (k,) over the pairs within a cluster; 0 for a single row
+    diameter: Array  # (k,)
+    min_distance: Array  # (k, k) between the closest rows of two clusters
+    center_distance: Array  # (k, k) between their means
+
+
+def cluster_geometry(
+    X: Any, labels: Any, *, metric: str = "euclidean", backend: str = "auto", **metric_options: Any
+) -> ClusterGeometry:
+    """Measure each cluster and each pair of them. ``metric`` is one of `pairwise_distances`."""
+    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+        job, count = clusters.job, clusters.count
+        advice = "dunn_score and davies_bouldin_score need no such table."
+        require_memory(24 * count**2, job.X, f"The geometry of {count:,} clusters", advice)
+        centres, gauge = _centres(clusters)
+        gaps = np.full((count, count), np.inf)
+        mean, diameter, _ = _measure_pairs(clusters, gaps)
+        parts = mean, diameter, np.minimum(gaps, gaps.T), distances(centres, centres, gauge)
+        return ClusterGeometry(clusters.labels.names, *map(job.give, parts))
+
+
+def dunn_score(
+    X: Any, labels: Any, *, metric: str = "euclidean", backend: str = "auto", **metric_options: Any
+) -> float:
+    """The smallest gap between clusters over the largest diameter; higher is better.
+
+    ``metric`` is one of `pairwise_distances`, or "precomputed".
+    """
+    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+        clusters.require_several("the Dunn index")
+        _, diameters, gap = _measure_pairs(clusters)
+    return gap and (gap / float(diameters.max()) if diameters.any() else math.inf)
+
+
+def davies_bouldin_score(
+    X: Any,
+    labels: Any,
+    spread: str = "centroid",
+    *,
+    metric: str = "euclidean",
+    backend: str = "auto",
+    **metric_options: Any,
+) -> float:
+    """The mean over clusters of the worst (s_i + s_j) / |centre_i - centre_j|; lower is better.
+
+    The spread s is the mean distance to the centre ("centroid", as in scikit-learn) or between the
+    cluster's rows ("pairwise"). Clusters with the same centre give infinity.
+    """
+    all_pairs = one_of("spread", spread, ("centroid", "pairwise")) == "pairwise"
+    with open_clusters(
+        X, labels, backend, metric, all_pairs=all_pairs, **metric_options
+    ) as clusters:
+        clusters.require_several("the Davies-Bouldin index")
+        (centres, gauge), xp = _centres(clusters), clusters.job.site.xp
+        spreads = _measure_pairs(clusters)[0] if all_pairs else _radii(clusters, centres)
+        spreads, indexes = (
+            constant(spreads, centres),
+            xp.arange(clusters.count, device=centres.device),
+        )
+        worst = []
+        for part in chunks(clusters.count, clusters.count, centres):
+            apart = distances(centres[part, :], centres, gauge)
+            ratios = (spreads[part][:, None] + spreads) / xp.where(apart > 0, apart, 1.0)
+            ratios = xp.where(apart > 0, ratios, xp.inf)
+            worst.append(xp.max(xp.where(indexes[part][:, None] == indexes, 0.0, ratios), axis=1))
+        return read(xp.mean(xp.concat(worst)))[0]
+
+
+def _centres(clusters: Clusters) -> tuple[Array, Any]:
+    """The means in the metric's coordinates, and its gauge."""
+    if clusters.metric is None:
+        raise ValueError('metric="precomputed" gives no centres. Pass the rows themselves.')
+    return clusters.metric.embed(clusters.means()[0]), clusters.metric.gauge
+
+
+def _radii(clusters: Clusters, centres: Array) -> Array:
+    assert clusters.metric
+    points, gauge = clusters.metric.embed(clusters.job.X), clusters.metric.gauge
+    lengths = to_host(paired_distances(points, centres, clusters.codes, gauge))
+    return np.bincount(clusters.labels.codes, lengths) / clusters.labels.sizes
+
+
+def _measure_pairs(clusters: Clusters, gaps: Array | None = None) -> tuple[Array, Array, float]:
+    """Each cluster's mean distance and diameter, and the smallest gap between any two.
+
+    Lowers at least the upper triangle of ``gaps`` to those between each two.
+    """
+    xp, sizes = clusters.job.site.xp, clusters.labels.sizes.astype(float)
+    totals, diameters, gap = np.zeros(clusters.count), np.zeros(clusters.count), math.inf
+    for found in clusters.reductions(onward=True):
+        within = [xp.sum(xp.where(found.own, x, 0.0), axis=0) for x in (found.sums, found.most)]
+        np.add.at(totals, found.codes, to_host(within[0]))
+        np.maximum.at(diameters, found.codes, to_host(within[1]))
+        gap = min(gap, *read(xp.min(xp.where(found.own, xp.inf, found.least))))
+        if gaps is not None:
+            present, starts = np.unique(found.codes, return_index=True)
+            least = np.minimum.reduceat(to_host(found.least), starts, axis=1).T
+            gaps[present, found.first :] = np.minimum(gaps[present, found.first :], least)
+    return totals / np.maximum(sizes * (sizes - 1), 1), diameters, gap

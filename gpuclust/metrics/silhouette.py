@@ -1,0 +1,65 @@
+"""The silhouette (Rousseeuw, 1987)."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gpuclust._backend import Array, constant, namespace, read
+from gpuclust._checks import Seed, as_table, whole_number
+from gpuclust.metrics.clusters import Clusters, open_clusters
+from gpuclust.metrics.labels import encode
+
+
+def silhouette_samples(
+    X: Any, labels: Any, *, metric: str = "euclidean", backend: str = "auto", **metric_options: Any
+) -> Array:
+    """For each row, (b - a) / max(a, b), from -1 to 1.
+
+    a is its mean distance to the rest of its cluster, and b to the cluster that is nearest by that
+    measure. A row that is alone gets 0. ``metric`` is one of `pairwise_distances`, with its ``p``
+    or ``VI``, or "precomputed".
+    """
+    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+        return clusters.job.give(clusters.job.take(_widths(clusters)))
+
+
+def silhouette_score(
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    sample_size: int | None = None,
+    random_state: Seed = None,
+    backend: str = "auto",
+    **metric_options: Any,
+) -> float:
+    """The mean of `silhouette_samples`; higher is better.
+
+    It is exact unless ``sample_size`` is given, and then it is that of a random subset.
+    """
+    if sample_size is not None:
+        X = as_table(X)
+        codes, xp = encode(labels, "labels", X.shape[0]).codes, namespace(X)
+        is_generator = isinstance(random_state, np.random.Generator)
+        rng: Any = random_state if is_generator else check_random_state(random_state)
+        chosen = rng.permutation(len(codes))[: whole_number("sample_size", sample_size)]
+        X, labels = xp.take(X, constant(chosen, X), axis=0), codes[chosen]
+        if metric == "precomputed":
+            X = xp.take(X, constant(chosen, X), axis=1)
+    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+        return read(clusters.job.site.xp.mean(_widths(clusters)))[0]
+
+
+def _widths(clusters: Clusters) -> Array:
+    clusters.require_several("the silhouette")
+    X, sizes = clusters.job.X, clusters.labels.sizes.astype(float)
+    xp, widths, order = namespace(X), [], []
+    for found in clusters.reductions(onward=False):
+        others = constant(sizes[found.codes] - 1, X)
+        a = xp.sum(xp.where(found.own, found.sums, 0.0), axis=0) / xp.maximum(others, 1.0)
+        b = xp.min(xp.where(found.own, xp.inf, found.sums / constant(sizes, X)[:, None]), axis=0)
+        larger = xp.maximum(a, b)
+        widths.append((b - a) / xp.where((others > 0) & (larger > 0), larger, xp.inf))
+        order.append(found.rows)
+    return xp.take(xp.concat(widths), constant(np.argsort(np.concatenate(order)), X))

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import decomposition
+
+from gpuclust import PCA
+from tests.support import hard_table, host
+
+
+def rotated(n_rows, deviations, seed=0):
+    rng, width = np.random.default_rng(seed), len(deviations)
+    return (
+        rng.standard_normal((n_rows, width))
+        * deviations
+        @ np.linalg.qr(rng.random((width, width)))[0]
+    )
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize(
+    ("n_rows", "wanted"), [(200, None), (200, 3), (200, 0.9), (200, "mle"), (7, 3), (7, 0.9)]
+)
+def test_matches_scikit_learn(backend, dtype, n_rows, wanted, whiten):
+    X = (rotated(n_rows, [9, 7, 5, 3, 1, 1, 1, 1, 1]) + 50).astype(dtype)
+    exact, rows = X.astype(float), backend.put(X)
+    peer = decomposition.PCA(wanted, whiten=whiten, svd_solver="full").fit(exact)
+    model, close = (
+        PCA(wanted, whiten=whiten).fit(rows),
+        {"rtol": 0, "atol": 1e4 * np.finfo(dtype).eps},
+    )
+
+    assert model.n_components_ == peer.n_components_
+    assert model.noise_variance_ == pytest.approx(peer.noise_variance_, rel=1e-4)
+    for name in (
+        "components_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "singular_values_",
+        "mean_",
+    ):
+        assert host(getattr(model, name)).dtype == dtype
+        assert_allclose(host(getattr(model, name)), getattr(peer, name), **close)
+    scores = model.transform(rows)
+    assert_allclose(host(scores), peer.transform(exact), **close)
+    assert_allclose(
+        host(model.inverse_transform(scores)), peer.inverse_transform(host(scores)), **close
+    )
+    if not whiten:
+        assert_allclose(host(model.get_covariance()), peer.get_covariance(), **close)
+        assert_allclose(host(model.get_precision()), peer.get_precision(), **close)
+        assert_allclose(host(model.score_samples(rows)), peer.score_samples(exact), **close)
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize(
+    ("deviations", "shift"),
+    [([3, 1, 0.3], 1e4), ([1e3, 1, 1e-2], 0), ([3e-25, 1e-25], 0), ([3e25, 1e25], 0)],
+)
+def test_float32_variances_are_right(backend, deviations, shift):
+    X = (rotated(1000, deviations) + shift).astype(np.float32)
+    want = np.linalg.svd(X - X.mean(axis=0, dtype=float), compute_uv=False) ** 2 / 999
+    assert_allclose(host(PCA().fit(backend.put(X)).explained_variance_), want, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(30, 5), (5, 30)])
+def test_weights_equal_repeated_rows(backend, shape):
+    X, counts = hard_table("plain", shape, float), np.arange(shape[0]) % 4
+    weighted, repeated = (
+        PCA(2).fit(backend.put(X), sample_weight=counts),
+        PCA(2).fit(np.repeat(X, counts, 0)),
+    )
+    assert_allclose(host(weighted.components_), repeated.components_, atol=1e-10)
+    assert_allclose(host(weighted.explained_variance_), repeated.explained_variance_)
+
+
+@pytest.mark.parametrize("shape", [(40, 6), (6, 40)])
+def test_axes_without_variance_are_orthonormal_and_whiten_to_zero(backend, shape):
+    X = hard_table("plain", (shape[0], 2), float) @ hard_table("plain", (2, shape[1]), float, 1)
+    model = PCA(5, whiten=True).fit(backend.put(X))
+    assert_allclose(host(model.components_) @ host(model.components_).T, np.eye(5), atol=1e-12)
+    scores = host(model.transform(backend.put(X)))
+    assert_allclose(scores.std(axis=0, ddof=1), [1, 1, 0, 0, 0], atol=1e-9)
+    assert_allclose(host(model.inverse_transform(scores)), X, atol=1e-9)
+
+
+@pytest.mark.parametrize("X", [np.full((5, 3), 0.1), [[1, 2, 3]]])
+def test_no_variance_at_all(X):
+    assert not PCA(whiten=True).fit_transform(X).any()
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [(np.nan, "NaN"), (np.inf, "infinity"), (1e200, "unit")]
+)
+@pytest.mark.parametrize("shape", [(300, 4), (4, 300)])
+def test_bad_values(backend, shape, value, message):
+    X = hard_table("plain", shape, float)
+    X[-1, -1] = value
+    with pytest.raises(ValueError, match=message):
+        PCA(2).fit(backend.put(X))
+
+
+@pytest.mark.parametrize("wanted", [0, 4, 1.0, -0.5, "all", "mle"])
+def test_impossible_counts(wanted):
+    with pytest.raises(ValueError, match="n_components"):
+        PCA(wanted).fit(np.eye(3, 5))

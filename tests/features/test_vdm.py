@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn.pipeline import make_pipeline
+
+from gpuclust import KMeans, VDMEncoder, metrics
+
+TABLE = {
+    "colour": ["red", "red", "blue", None, "blue", "red"],
+    "size": [1.0, 2, 3, 4, 5, 6],
+    "ripe": [True, False] * 3,
+}
+CLASSES = list("aabbba")
+
+
+def vdm_distances(frame, nominal, classes, p):
+    total = 0
+    for name, column in frame.items():
+        if name in nominal:
+            shares = (
+                pd.crosstab(column, np.array(classes), normalize="index").loc[column].to_numpy()
+            )
+        else:
+            shares = column.to_numpy()[:, None]
+        total += (np.abs(shares[:, None] - shares) ** p).sum(axis=2)
+    return total ** (1 / p)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_watermelon_distances_are_the_mixed_vdm(public_path, p):
+    frame = pd.read_csv(public_path("watermelon3.csv"), index_col=0)
+    X, y = frame.iloc[:, :-1], frame.iloc[:, -1]
+    encoded = VDMEncoder().fit_transform(X, y)
+    assert_allclose(
+        cdist(encoded, encoded, "minkowski", p=p), vdm_distances(X, X.columns[:6], y, p)
+    )
+
+
+def test_penguins_cluster_by_species_without_classes(public_path):
+    frame = pd.read_csv(public_path("penguins.csv")).dropna(subset="body_mass_g")
+    X = frame.drop(columns=["species", "year", "sex"])
+    pipeline = make_pipeline(VDMEncoder(standardize=True), KMeans(3, random_state=0))
+    assert metrics.adjusted_rand_score(frame["species"], pipeline.fit_predict(X)) > 0.75
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        pd.DataFrame,
+        pl.DataFrame,
+        lambda table: pd.DataFrame(table).convert_dtypes(),
+        lambda table: pd.DataFrame(table).astype({"colour": "category"}),
+        lambda table: pl.DataFrame(table).cast({"colour": pl.Categorical}),
+        lambda table: list(zip(*table.values(), strict=True)),
+    ],
+)
+def test_every_kind_of_table_gives_the_same_numbers(form):
+    encoder = VDMEncoder().fit(form(TABLE), CLASSES)
+    assert encoder.categories_ == [["blue", "red", None], [False, True]]
+    want = [
+        [1, 0, 1, 1 / 3, 2 / 3],
+        [1, 0, 2, 2 / 3, 1 / 3],
+        [0, 1, 3, 1 / 3, 2 / 3],
+        [0, 1, 4, 2 / 3, 1 / 3],
+    ]
+    assert_allclose(encoder.transform(form(TABLE))[:4], want)
+
+
+def test_names_unseen_categories_and_missing_numbers():
+    encoder = VDMEncoder().set_output(transform="pandas").fit(pd.DataFrame(TABLE), list("aabbbb"))
+    new = encoder.transform(pd.DataFrame({"colour": ["green"], "size": [None], "ripe": [None]}))
+    assert list(new) == ["colour_a", "colour_b", "size", "ripe_a", "ripe_b"]
+    assert_allclose(new.iloc[0], [1 / 3, 2 / 3, np.nan, 1 / 3, 2 / 3])
+
+
+@pytest.mark.parametrize("nominal", [["colour", "size"], [0, -2], [True, True, False]])
+def test_choosing_the_nominal_columns(nominal):
+    assert_array_equal(VDMEncoder(nominal).fit(pd.DataFrame(TABLE)).nominal_, [True, True, False])
+
+
+def test_bad_input():
+    frame = pd.DataFrame(TABLE)
+    with pytest.raises(ValueError, match="'shape'"):
+        VDMEncoder(["shape"]).fit(frame)
+    with pytest.raises(ValueError, match="'colour' is not nominal"):
+        VDMEncoder([]).fit(frame)
+    with pytest.raises(ValueError, match="continuous"):
+        VDMEncoder().fit(frame, np.linspace(0, 1, 6))
+    with pytest.raises(ValueError, match="times"):
+        VDMEncoder().fit(frame.assign(day=pd.Timestamp(0)))

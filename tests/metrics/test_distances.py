@@ -1,0 +1,118 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from gpuclust import JobTooLargeError
+from gpuclust._backend import Placement
+from gpuclust.metrics import pairwise_distances, pairwise_distances_chunked, rbf_kernel
+from tests.support import hard_table, host
+
+METRICS = ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "hamming", "minkowski"]
+METRICS += ["cosine", "correlation", "mahalanobis"]
+
+
+def options_for(metric):
+    return {"p": 1.5} if metric == "minkowski" else {}
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_matches_scipy(backend, dtype, metric):
+    X, Y = (hard_table("plain", (n, 7), dtype, n).round(1) for n in (90, 41))
+    table = pairwise_distances(backend.put(X), backend.put(Y), metric, **options_for(metric))
+    assert (Placement.of(table), host(table).dtype) == (backend, dtype)
+    want = cdist(X.astype(float), Y.astype(float), metric, **options_for(metric))
+    assert_allclose(host(table), want, rtol=300 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_equal_rows_are_exactly_zero_apart(backend, dtype, metric):
+    X = hard_table("far origin", (70, 5), dtype)
+    X[-1] = X[0]
+    table = host(pairwise_distances(backend.put(X), metric=metric, **options_for(metric)))
+    assert table.min() == table[0, -1] == table.diagonal().max() == 0
+
+
+def test_the_cosine_of_near_duplicates_keeps_its_digits(backend, dtype):
+    X = np.array([[1, 0], [1, 1e-6]], dtype) @ np.array([[3, 4], [-4, 3]], dtype)
+    (a, b), (c, d) = X.astype(float)
+    angle = np.arctan2(a * d - b * c, a * c + b * d)
+    table = host(pairwise_distances(backend.put(X), metric="cosine"))
+    assert table[0, 1] == pytest.approx(angle**2 / 2, rel=1e-6, abs=0)
+
+
+def test_rows_with_no_direction():
+    X = [[0, 0, 0], [0.1, 0.1, 0.1], [1, 2, 4]]
+    assert_allclose(pairwise_distances(X, metric="cosine")[0], [0, 1, 1])
+    assert_allclose(pairwise_distances(X, metric="correlation")[1], [0, 0, 1])
+
+
+@pytest.mark.parametrize(("p", "unit"), [(300, 1e5), (300, 1e-9), (0.5, 1), (np.inf, 1)])
+def test_extreme_minkowski(backend, p, unit):
+    X = hard_table("plain", (20, 4), float)
+    table = pairwise_distances(backend.put((X * unit).astype("f4")), metric="minkowski", p=p)
+    largest = cdist(X, X, "chebyshev")[..., None] + np.eye(20)[..., None]
+    want = np.linalg.norm((X[:, None] - X) / largest, p, axis=2) * largest[..., 0]
+    assert_allclose(host(table), unit * want, rtol=1e-5)
+
+
+def test_given_precision_integers_frames_and_mixed_dtypes():
+    X, VI = np.uint8([[0, 255], [255, 0], [3, 9]]), [[2, 1], [1, 3]]
+    want = cdist(X.astype(float), X.astype(float), "mahalanobis", VI=VI)
+    assert_allclose(pairwise_distances(pd.DataFrame(X), metric="mahalanobis", VI=VI), want)
+    assert pairwise_distances(np.float32([[1]]), [[1 + 1e-12]]) == pytest.approx(
+        1e-12, rel=1e-3, abs=0
+    )
+
+
+def test_rbf_kernel(backend, dtype):
+    X = hard_table("far origin", (80, 4), dtype)
+    want = np.exp(-cdist(X, X, "sqeuclidean") / 4)
+    assert_allclose(host(rbf_kernel(backend.put(X))), want, atol=100 * np.finfo(dtype).eps)
+    assert_allclose(host(rbf_kernel(backend.put(X), gamma=0.5)), want**2, atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [5, 100])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_batches(backend, n, metric):
+    X, Y = hard_table("plain", (3, n, 4), float), hard_table("plain", (3, n + 1, 4), float, 1)
+    for given, meant in ((Y, Y), (Y[0], Y[[0, 0, 0]]), (None, X)):
+        got = pairwise_distances(
+            backend.put(X), None if given is None else backend.put(given), metric
+        )
+        want = [cdist(x, y, metric) for x, y in zip(X, meant, strict=True)]
+        assert_allclose(host(got), want, atol=1e-12)
+
+
+def test_pieces_make_up_the_table(backend):
+    X = backend.put(hard_table("plain", (50, 3), float))
+    options = {"metric": "mahalanobis", "working_memory": 20 * 50 * 8 / 2**20}
+    pieces = [host(piece) for piece in pairwise_distances_chunked(X, **options)]
+    assert [len(piece) for piece in pieces] == [20, 20, 10]
+    assert_allclose(np.vstack(pieces), host(pairwise_distances(X, metric="mahalanobis")))
+    starts = pairwise_distances_chunked(X, reduce_func=lambda _, start: start, **options)
+    assert_array_equal(list(starts), [0, 20, 40])
+
+
+def test_a_table_too_large_is_refused():
+    with pytest.raises(JobTooLargeError, match=r"4,000\.0 GB.*chunked"):
+        pairwise_distances(np.zeros((10**6, 1), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"metric": "taxi"}, "metric must be one of"),
+        ({"p": 3}, "minkowski"),
+        ({"metric": "minkowski", "p": -1}, "p must"),
+        ({"Y": np.ones((2, 2))}, "3 columns, but Y has 2"),
+        ({"Y": [[np.nan] * 3]}, "Y contains NaN"),
+        ({"metric": "mahalanobis"}, "invertible"),
+        ({"metric": "mahalanobis", "VI": -np.eye(3)}, "positive"),
+        ({"X": np.ones((2, 3, 3)), "Y": np.ones((3, 3, 3))}, "batch of 2"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        pairwise_distances(**{"X": np.eye(3)} | arguments)
