@@ -10,24 +10,32 @@ if TYPE_CHECKING:
     from gpuclust._config import show_config
     from gpuclust.features.pca import PCA
     from gpuclust.features.vdm import VDMEncoder
+    from gpuclust.hierarchy.agglomerative import AgglomerativeClustering
+    from gpuclust.hierarchy.linkage import linkage
     from gpuclust.mixtures.bernoulli import BernoulliMixture
     from gpuclust.mixtures.gaussian import GaussianMixture
     from gpuclust.mixtures.identifiability import identifiability
     from gpuclust.prototypes.fuzzy import FuzzyCMeans
     from gpuclust.prototypes.kmeans import KMeans
     from gpuclust.selection import sweep
+    from gpuclust.spectral.estimator import SpectralClustering
+    from gpuclust.spectral.kernel_eigh import kernel_eigh
 
 __version__ = "0.1.0"
 __all__ = [
     "PCA",
+    "AgglomerativeClustering",
     "BackendFallbackWarning",
     "BernoulliMixture",
     "FuzzyCMeans",
     "GaussianMixture",
     "JobTooLargeError",
     "KMeans",
+    "SpectralClustering",
     "VDMEncoder",
     "identifiability",
+    "kernel_eigh",
+    "linkage",
     "metrics",
     "show_config",
     "sweep",
@@ -35,13 +43,17 @@ __all__ = [
 
 # Loaded on first use, so that importing the package does not import scikit-learn.
 _HOMES = {
+    "AgglomerativeClustering": "hierarchy.agglomerative",
     "BernoulliMixture": "mixtures.bernoulli",
     "FuzzyCMeans": "prototypes.fuzzy",
     "GaussianMixture": "mixtures.gaussian",
     "KMeans": "prototypes.kmeans",
     "PCA": "features.pca",
+    "SpectralClustering": "spectral.estimator",
     "VDMEncoder": "features.vdm",
     "identifiability": "mixtures.identifiability",
+    "kernel_eigh": "spectral.kernel_eigh",
+    "linkage": "hierarchy.linkage",
     "show_config": "_config",
     "sweep": "selection",
 }

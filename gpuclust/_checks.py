@@ -1,7 +1,7 @@
 """Checks of what users pass in, with errors that name the cause and the way out."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -49,6 +49,12 @@ def _host_table(data: Any, name: str) -> Array:
         return data
     dtypes = [np.float64, np.float32, np.float16]
     return check_array(data, dtype=dtypes, order="C", ensure_all_finite=False, input_name=name)
+
+
+def count_rows(data: Any) -> int:
+    """Of a table that has not been checked yet, to judge the size of a job."""
+    shape = getattr(data, "shape", None) or (len(data) if isinstance(data, Sized) else 1,)
+    return int(shape[0])
 
 
 def host_floats(values: Any) -> Array:

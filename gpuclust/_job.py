@@ -10,6 +10,7 @@ from gpuclust._backend import BACKENDS, Array, Placement, as_float64, place, rea
 from gpuclust._checks import as_table, as_weights, one_of
 from gpuclust._ops.forms import pair_work, watch_forms
 from gpuclust._rows import ResidentRows, Rows
+from gpuclust._rows.columns import Columns, survey_columns
 from gpuclust._rows.summary import Summary, summarise
 
 
@@ -29,13 +30,18 @@ class Job:
         """Raises if the values are bad."""
         return summarise(self.rows)
 
+    @cached_property
+    def columns(self) -> Columns:
+        return survey_columns(self.rows, self.summary)
+
+    @property
+    def suits_float32(self) -> bool:
+        """Whether the rows are float32, and their squared gaps are well within its range."""
+        return bool(self.X.dtype == self.site.xp.float32) and self.columns.suit_float32()
+
     def take(self, parameters: Array) -> Array:
         """Parameters from anywhere, beside the rows and in their dtype."""
         return self.site.put(parameters, self.X.dtype)
-
-    @property
-    def is_float32(self) -> bool:
-        return bool(self.X.dtype == self.site.xp.float32)
 
     def weighted_sum(self, values: Array) -> float:
         """Of one value for each row."""
@@ -45,7 +51,7 @@ class Job:
     def widened(self) -> "Job":
         """The same job on a float64 copy of the rows."""
         X = as_float64(self.X)
-        return replace(self, X=X, rows=ResidentRows(X, self.weights))
+        return self if X is self.X else replace(self, X=X, rows=ResidentRows(X, self.weights))
 
     def require_rows(self, name: str, count: int) -> None:
         if count > self.rows.shape[0]:

@@ -16,11 +16,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuclust import (
     PCA,
+    AgglomerativeClustering,
     BernoulliMixture,
     FuzzyCMeans,
     GaussianMixture,
     JobTooLargeError,
     KMeans,
+    SpectralClustering,
     VDMEncoder,
 )
 from tests.support import assert_same_partition, blobs
@@ -46,7 +48,10 @@ def estimator(request):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([*ESTIMATORS, PCA(), VDMEncoder()], expected_failed_checks=exemptions)
+@parametrize_with_checks(
+    [*ESTIMATORS, PCA(), VDMEncoder(), AgglomerativeClustering(), SpectralClustering(3)],
+    expected_failed_checks=exemptions,
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

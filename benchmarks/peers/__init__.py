@@ -2,17 +2,20 @@
 
 from importlib.util import find_spec
 
-from benchmarks.peers import kmeans, measures, mixtures
+from benchmarks.peers import graphs, kmeans, measures, mixtures
 from benchmarks.peers.peer import Call
 from gpuclust._bench.families import Problem
 from gpuclust._bench.tasks import Task
 
-_PEERS = kmeans.PEERS | mixtures.PEERS | measures.PEERS
+_PEERS = kmeans.PEERS | mixtures.PEERS | measures.PEERS | graphs.PEERS
 
 
 def contenders(task: Task, problem: Problem, on_gpu: bool) -> dict[str, Call]:
     return {
         peer.name: peer.prepare(problem)
         for peer in _PEERS.get(task.family, [])
-        if peer.on_gpu == on_gpu and task.dtype in peer.dtypes and find_spec(peer.module)
+        if peer.on_gpu == on_gpu
+        and task.dtype in peer.dtypes
+        and task.n_rows <= peer.most_rows
+        and find_spec(peer.module)
     }

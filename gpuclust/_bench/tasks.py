@@ -31,6 +31,15 @@ def _each_kind(
 OTHER_METRICS = ("sqeuclidean", "chebyshev", "minkowski", "correlation", "mahalanobis", "hamming")
 LINEAR_INDICES = ("davies_bouldin", "calinski_harabasz", "adjusted_rand", "normalized_mutual_info")
 
+_LINKAGE_AIMS = {
+    "ward": 5,
+    "single": 3,
+    "average": 2.5,
+    "complete": 2.5,
+    "centroid": 1,
+    "median": 1,
+}
+
 CPU_TASKS = [
     *_each_kind("lloyd", 1_000_000, 8, 32, 2.5),
     Task("lloyd", "blobs", 200_000, 128, 256, 2.5),
@@ -67,6 +76,16 @@ CPU_TASKS = [
     Task("pca", "embedding", 500_000, 128, 10, 1),
     Task("pca", "embedding", 20_000, 1000, 50, 1),
     Task("pca", "blobs", 500, 20_000, 10, 1, "float64"),
+    Task("spectral-rbf", "blobs", 8000, 16, 8, 8),
+    Task("spectral-rbf", "blobs", 8000, 16, 8, 3, "float64"),
+    Task("spectral-graph", "blobs", 100_000, 2, 8, 2),
+    Task("spectral-graph", "embedding", 100_000, 32, 8, 2),
+    *(
+        Task(f"linkage-{name}", "blobs", 20_000, 16, 16, aim, "float64")
+        for name, aim in _LINKAGE_AIMS.items()
+    ),
+    Task("linkage-ward", "noise", 20_000, 16, 16, 5, "float64"),
+    Task("linkage-single", "blobs", 100_000, 3, 16, 1, "float64"),
 ]
 
 GPU_TASKS = [
@@ -80,6 +99,9 @@ GPU_TASKS = [
     Task("euclidean", "blobs", 20_000, 64, 8, 10),
     Task("silhouette", "blobs", 100_000, 32, 16, 10),
     Task("pca", "embedding", 2_000_000, 128, 10, 10),
+    Task("spectral-rbf", "blobs", 50_000, 32, 8, 10),
+    Task("linkage-ward", "blobs", 100_000, 32, 16, 10),
+    Task("linkage-single", "blobs", 100_000, 32, 16, 10),
     Task("lloyd", "embedding", 1_000_000, 768, 4096, 2),
 ]
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, namespace, read
+from gpuclust._backend import Array, as_float64, chunks, constant, namespace
+from gpuclust._checks import count_rows
 from gpuclust._job import Job, start_job
 from gpuclust._ops.group_sums import GroupSums, group_sums
 from gpuclust._ops.kernel_apply import label_reductions, reduced_by_label
-from gpuclust._rows.columns import survey_columns
 from gpuclust.metrics.labels import Labels, encode
 from gpuclust.metrics.metric import Metric, resolve
+from gpuclust.metrics.precomputed import check_distances
 
 _CELLS_AT_ONCE = 1 << 20  # rows times clusters
 _LEAST_ROWS_AT_ONCE = 64
@@ -69,9 +70,7 @@ class Clusters:
         codes, starts = self.labels.codes[order], np.r_[0, np.cumsum(self.labels.sizes)]
         indexes = constant(order, job.X)
         if self.metric:
-            dtype = (
-                job.X.dtype if survey_columns(job.rows, job.summary).suit_float32() else xp.float64
-            )
+            dtype = job.X.dtype if job.suits_float32 else xp.float64
             points = xp.astype(self.metric.embed(job.X, dtype), dtype, copy=False)
             points = xp.take(points, indexes, axis=0)
         least = max(_CELLS_AT_ONCE // max(self.count, 256), _LEAST_ROWS_AT_ONCE)
@@ -101,23 +100,11 @@ def open_clusters(
     sample_weight: Any = None,
     **metric_options: Any,
 ) -> Iterator[Clusters]:
-    meetings = (np.shape(X) or (1,))[0] if all_pairs else 1
+    meetings = count_rows(X) if all_pairs else 1
     with start_job(X, backend, meetings=meetings, sample_weight=sample_weight) as job:
         encoded = encode(labels, "labels", job.X.shape[0])
         if all_pairs and isinstance(metric, str) and metric == "precomputed":
-            check_precomputed(job.X)
+            check_distances(job.X)
             yield Clusters(job, encoded, None)
         else:
             yield Clusters(job, encoded, resolve(metric, [job.X], **metric_options))
-
-
-def check_precomputed(table: Array) -> None:
-    xp = namespace(table)
-    if table.shape[0] != table.shape[1]:
-        raise ValueError(f"A precomputed table of distances must be square, not {table.shape}.")
-    least, most, diagonal = read(xp.min(table), xp.max(table), xp.max(xp.linalg.diagonal(table)))
-    if least < 0 or diagonal > 100 * xp.finfo(table.dtype).eps * most:
-        raise ValueError(
-            "A precomputed table of distances must not be negative, and must have zeros on its "
-            "diagonal. Is it a table of similarities?"
-        )

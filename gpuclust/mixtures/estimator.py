@@ -23,7 +23,7 @@ from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
 from gpuclust._ops.soft_sums import SoftRows, Squares
 from gpuclust._progress import progress_bar
-from gpuclust._rows.columns import Columns, broad_sample, survey_columns
+from gpuclust._rows.columns import Columns, broad_sample
 from gpuclust.mixtures import starts
 from gpuclust.mixtures.em import Family, Fit, Mixture, Trainer
 from gpuclust.prototypes.soft import findings
@@ -73,8 +73,8 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
             progress_bar(self.verbose, "EM", "log-likelihood") as progress,
         ):
             job.require_rows("n_components", count)
-            columns = survey_columns(job.rows, job.summary)
-            job = job if columns.suit_float32() else job.widened()
+            columns = job.columns
+            job = job if job.suits_float32 else job.widened()
             family = self._family(job, columns)
             trainer = Trainer(family, self._given_weights(job, "priors"), max_iter, tol, progress)
 

@@ -17,7 +17,7 @@ from gpuclust._job import Job
 from gpuclust._ops.soft_sums import Components, Squares, soft_rows
 from gpuclust._progress import Progress, progress_bar
 from gpuclust._rows import Block, ResidentRows, Rows
-from gpuclust._rows.columns import broad_sample, survey_columns
+from gpuclust._rows.columns import broad_sample
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.relocation import rough_centres
 from gpuclust.prototypes.seeding import SEEDINGS
@@ -120,9 +120,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
         ):
             job.require_rows("n_clusters", n_clusters)
             vanishing = m * math.log(n_clusters) > _FLOAT32_RANGE
-            if job.is_float32 and (
-                vanishing or not survey_columns(job.rows, job.summary).suit_float32()
-            ):
+            if vanishing or not job.suits_float32:
                 job = job.widened()
             result = fuzzy_c_means(job.rows, self._start(job), m, max_iter, tol, progress)
             objective, crispness = read(

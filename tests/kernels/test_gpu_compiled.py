@@ -18,9 +18,11 @@ from gpuclust._kernels.gpu import (  # noqa: E402
     kernel_apply,
     launcher,
     nearest,
+    neighbours,
     soft_sums,
 )
 from gpuclust._ops.distances import Gauge  # noqa: E402
+from gpuclust._ops.neighbours import Rules  # noqa: E402
 from gpuclust._ops.soft_sums import Components, Squares  # noqa: E402
 
 pytestmark = pytest.mark.compiles
@@ -102,6 +104,13 @@ def test_other_gauges_and_reductions(binaries, gauge):
     kernel_apply.kernel_apply(X, X[:9], X[:9], gauge)
     kernel_apply.label_reductions(X, X[:9], np.array([0, 4, 9]), gauge)
     assert_sound(binaries, 3, on_tensor_cores=["_multiply"])
+
+
+@pytest.mark.parametrize("count", [1, 10])
+def test_neighbours(binaries, count):
+    with np.errstate(all="ignore"):
+        neighbours.neighbours(np.ones((300, 37), np.float32), np.arange(9), count, Rules())
+    assert_sound(binaries, 1, on_tensor_cores=["_search"])
 
 
 def test_distances(binaries, X):

@@ -283,9 +283,10 @@ def prefetch_row(typing: Any, X: Any, row: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
         array = context.make_array(X)(context, builder, args[0])
-        size = builder.extract_value(array.strides, 0)
+        stride = builder.extract_value(array.strides, 0)
+        size = builder.mul(builder.extract_value(array.shape, 1), INT64(X.dtype.bitwidth // 8))
         start = builder.gep(
-            builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(args[1], size)]
+            builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(args[1], stride)]
         )
         with cgutils.for_range_slice(builder, INT64(0), size, INT64(CACHE_LINE)) as (offset, _):
             line = builder.gep(start, [offset])

@@ -11,7 +11,7 @@ from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.gauges import TILE, gauged_tile, tile_arguments
 from gpuclust._kernels.gpu.tiles import row_range
 
-_VECTORS = 32  # columns of V to a program
+_VECTORS = 16  # columns of V to a program
 
 
 def kernel_apply(X: Array, Y: Array, V: Array, gauge: Gauge) -> Array:

@@ -1,0 +1,123 @@
+"""The agglomerative clustering estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust._backend import Array, Placement, to_host
+from gpuclust._checks import count_rows, one_of, real_number, whole_number
+from gpuclust._estimator import Estimator
+from gpuclust._progress import progress_bar
+from gpuclust.hierarchy.dendrogram import cut_by_count, cut_by_distance
+from gpuclust.hierarchy.linkage import build_tree
+from gpuclust.hierarchy.rules import LINKAGES
+
+
+class AgglomerativeClustering(ClusterMixin, Estimator):
+    """Merge the two nearest clusters again and again, and cut the tree that this makes.
+
+    Parameters
+    ----------
+    n_clusters : int or None, default=2
+        None if ``distance_threshold`` is given.
+    metric : str, default="euclidean"
+        One of `pairwise_distances`, or "precomputed".
+    metric_params : dict, optional
+        Its ``p`` or ``VI``.
+    linkage : {"ward", "single", "complete", "average", "weighted", "centroid", "median"}
+    distance_threshold : float, optional
+        Clusters this far apart or farther are not merged.
+    connectivity : None
+        Constraints are not supported.
+    memory, compute_full_tree, compute_distances
+        Have no effect, as the whole tree and its heights are always kept.
+    verbose : bool, default=False
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    labels_ : array of shape (n_samples,)
+        Numbered in the order in which the clusters first appear.
+    linkage_matrix_ : array of shape (n_samples - 1, 4)
+        In SciPy's format.
+    children_, distances_ : array
+        Its first two columns, and its third.
+    n_clusters_, n_leaves_, n_connected_components_ : int
+    backend_, kernels_ : str
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        *,
+        metric: str = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        memory: Any = None,
+        connectivity: None = None,
+        compute_full_tree: bool | str = "auto",
+        linkage: str = "ward",
+        distance_threshold: float | None = None,
+        compute_distances: bool = False,
+        verbose: bool | int = False,
+        backend: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.metric_params = metric_params
+        self.memory = memory
+        self.connectivity = connectivity
+        self.compute_full_tree = compute_full_tree
+        self.linkage = linkage
+        self.distance_threshold = distance_threshold
+        self.compute_distances = compute_distances
+        self.verbose = verbose
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Build the whole tree, and cut it."""
+        method = one_of("linkage", self.linkage, LINKAGES)
+        if self.connectivity is not None:
+            raise ValueError(
+                "connectivity is not supported. Use scikit-learn for constrained merges."
+            )
+        with (
+            self._fitting(X, None, count_rows(X)) as job,
+            progress_bar(self.verbose, "linkage", "cost") as progress,
+        ):
+            self.n_leaves_, self.n_connected_components_ = job.X.shape[0], 1
+            self._check_cut(self.n_clusters, self.distance_threshold)
+            matrix = build_tree(job, method, self.metric, self.metric_params or {}, progress)
+            self.linkage_matrix_ = job.give(matrix)
+            self.children_ = job.give(matrix[:, :2].astype(np.int64))
+            self.distances_ = job.give(matrix[:, 2].copy())
+            self.labels_ = self.cut(self.n_clusters, distance_threshold=self.distance_threshold)
+            self.n_clusters_ = int(to_host(self.labels_).max()) + 1
+        return self
+
+    def cut(
+        self, n_clusters: int | None = None, *, distance_threshold: float | None = None
+    ) -> Array:
+        """The labels for another count or threshold, without fitting again."""
+        check_is_fitted(self, "linkage_matrix_")
+        self._check_cut(n_clusters, distance_threshold)
+        matrix, home = to_host(self.linkage_matrix_), Placement.of(self.linkage_matrix_)
+        if distance_threshold is not None:
+            return home.put(cut_by_distance(matrix, distance_threshold))
+        return home.put(cut_by_count(matrix, n_clusters or 1))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        return tags
+
+    def _check_cut(self, n_clusters: int | None, threshold: float | None) -> None:
+        if (n_clusters is None) == (threshold is None):
+            raise ValueError(
+                "Give one of n_clusters and distance_threshold, and None for the other."
+            )
+        if threshold is not None:
+            real_number("distance_threshold", threshold)
+        elif whole_number("n_clusters", n_clusters) > self.n_leaves_:
+            raise ValueError(f"n_samples={self.n_leaves_} should be >= n_clusters={n_clusters}.")

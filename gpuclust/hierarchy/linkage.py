@@ -1,0 +1,126 @@
+"""From rows or distances to the tree of merges."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import squareform
+
+from gpuclust._backend import Array, as_float64, central_point, constant, namespace
+from gpuclust._checks import count_rows, host_floats, one_of
+from gpuclust._job import Job, start_job
+from gpuclust._ops.distances import EUCLIDEAN, distances, require_table
+from gpuclust._ops.duplicates import distinct_rows
+from gpuclust._progress import Progress, silent
+from gpuclust.hierarchy.dendrogram import linkage_matrix
+from gpuclust.hierarchy.rounds import agglomerate
+from gpuclust.hierarchy.rules import LINKAGES, Linkage, Merges
+from gpuclust.hierarchy.spanning_tree import spanning_edges
+from gpuclust.hierarchy.stores import Centres, Table
+from gpuclust.metrics.metric import Metric, resolve
+from gpuclust.metrics.precomputed import check_distances, check_symmetric
+
+_ADVICE = 'The "ward", "single", "centroid" and "median" linkages of the rows need no table.'
+
+
+def linkage(
+    X: Any,
+    method: str = "single",
+    metric: str = "euclidean",
+    *,
+    backend: str = "auto",
+    **metric_options: Any,
+) -> Array:
+    """Merge the two nearest clusters until one is left, and give SciPy's linkage matrix.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        Or distances: square with ``metric="precomputed"``, or condensed as from ``pdist``.
+    method : {"single", "complete", "average", "weighted", "ward", "centroid", "median"}
+        The last three need Euclidean rows. "complete", "average" and "weighted" store an n x n
+        table in the dtype of X.
+    metric : str
+        One of `pairwise_distances`, with its ``p`` or ``VI``, or "precomputed".
+    backend : {"auto", "numpy", "cupy"}
+
+    Returns
+    -------
+    array of shape (n - 1, 4)
+        For each merge: its two clusters, its height, and the size of the result. Rows are clusters
+        0 to n - 1, and merge i makes cluster n + i.
+    """
+    if len(np.shape(X)) == 1:
+        count = round((2 * np.shape(X)[0]) ** 0.5 + 0.5)
+        if count * (count - 1) != 2 * np.shape(X)[0]:
+            raise ValueError("A 1-D X must be condensed distances. For one column, use X[:, None].")
+        X, metric = squareform(host_floats(X)), "precomputed"
+    with start_job(X, backend, meetings=count_rows(X)) as job:
+        return job.give(build_tree(job, one_of("method", method, LINKAGES), metric, metric_options))
+
+
+def build_tree(
+    job: Job, method: str, metric: str, options: dict[str, Any], progress: Progress = silent
+) -> Array:
+    """The linkage matrix, on the host."""
+    rule = LINKAGES[method]
+    resolved = None if metric == "precomputed" else resolve(metric, [job.X], **options)
+    if rule.of_centres and (resolved is None or resolved.gauge != EUCLIDEAN):
+        raise ValueError(
+            f"The {method} linkage needs the rows and a Euclidean metric, not {metric!r}. Use the "
+            '"single", "complete", "average" or "weighted" linkage.'
+        )
+    if resolved:
+        merges = _merge_rows(job, rule, resolved, progress)
+    else:
+        merges = _joined(_merge_table(job.X, rule, progress))
+    if rule.reducible:
+        order = np.argsort(merges.costs, kind="stable")
+        merges = Merges(*(part[order] for part in merges))
+    return linkage_matrix(merges, job.X.shape[0])
+
+
+def _merge_table(given: Array, rule: Linkage, progress: Progress) -> list[Merges]:
+    xp, count = namespace(given), given.shape[0]
+    check_distances(given)
+    require_table(given, count, _ADVICE)
+    check_symmetric(given)
+    table = xp.asarray(given, copy=True)
+    return agglomerate(Table(rule, table, np.arange(count)), np.ones(count), progress)
+
+
+def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> Merges:
+    xp, (leaders, inverse) = job.site.xp, distinct_rows(job.X)
+    copies = np.flatnonzero(leaders[inverse] != np.arange(len(inverse)))
+    duplicates = Merges(leaders[inverse[copies]], copies, np.zeros(len(copies)))
+    if len(leaders) == 1:
+        return duplicates
+
+    # Ties go to the lowest index. On a lattice in its natural order, that would line every row up
+    # behind the one before it, with a single pair to merge in each round.
+    order = np.random.default_rng(0).permutation(len(leaders))
+    rows, sizes = leaders[order], np.bincount(inverse)[order].astype(float)
+    points = metric.embed(xp.take(job.X, constant(rows, job.X), axis=0))
+    points, squared = points if job.suits_float32 else as_float64(points), metric.gauge == EUCLIDEAN
+    if rule.of_centres:
+        store = Centres(rule, as_float64(points) - central_point(points))
+        found = agglomerate(store, sizes, progress)
+    elif rule is LINKAGES["single"]:
+        gauge = metric.gauge._replace(finish="scale")
+        found = spanning_edges(points, gauge, np.arange(len(rows), dtype=np.int32), progress)
+    else:
+        stored = job.X if job.suits_float32 else points
+        require_table(stored[: len(rows), :], len(rows), _ADVICE)
+        table = distances(points, points, metric.gauge, stored.dtype)
+        found, squared = (
+            agglomerate(Table(rule, table, np.arange(len(rows))), sizes, progress),
+            False,
+        )
+    firsts, seconds, costs = _joined(found)
+    return _joined(
+        [duplicates, Merges(rows[firsts], rows[seconds], np.sqrt(costs) if squared else costs)]
+    )
+
+
+def _joined(parts: list[Merges]) -> Merges:
+    nothing = Merges(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+    return Merges(*map(np.concatenate, zip(nothing, *parts, strict=True)))

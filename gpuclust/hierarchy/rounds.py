@@ -1,0 +1,59 @@
+"""Agglomeration in rounds, each of which merges all clusters that are each other's nearest."""
+
+import numpy as np
+
+from gpuclust._backend import Array
+from gpuclust._ops.linkage_table import Pairing
+from gpuclust._progress import Progress
+from gpuclust.hierarchy.rules import Merges
+from gpuclust.hierarchy.stores import Centres, Table
+
+# On a chain of growing gaps, or around a hub, a round finds only a few pairs. Merging one pair at
+# a time is then faster, unless so few clusters are left that it does not matter.
+_LEAST_PAIRS, _FEW_CLUSTERS = 16, 512
+
+
+def agglomerate(store: Centres | Table, sizes: Array, progress: Progress) -> list[Merges]:
+    """Merge clusters of these sizes until one is left."""
+    members, none = np.arange(len(sizes)), np.empty(0, np.int64)
+    partners, costs = store.advance(Pairing(none, none, np.empty(0), members, members), sizes)
+    merges: list[Merges] = []
+    while len(members) > 1:
+        numbers = np.arange(len(members))
+        firsts = np.flatnonzero((partners[partners] == numbers) & (numbers < partners))
+        stalled = len(firsts) < _LEAST_PAIRS and len(members) > _FEW_CLUSTERS
+        if stalled or not store.linkage.reducible:
+            from gpuclust.hierarchy.one_by_one import merge_one_by_one  # imports Numba
+
+            rest = merge_one_by_one(store, sizes, partners, costs, progress)
+            return [*merges, Merges(members[rest.firsts], members[rest.seconds], rest.costs)]
+        if not len(firsts):  # ties can form a cycle, but the cheapest pair is always right
+            firsts = np.argmin(costs, keepdims=True)
+        seconds = partners[firsts]
+        merges.append(Merges(members[firsts], members[seconds], costs[firsts]))
+        progress(costs[firsts].max())
+
+        kept, changed = _survivors(len(members), seconds), np.zeros(len(members), bool)
+        changed[firsts] = changed[seconds] = True
+        asking = np.flatnonzero((changed | changed[partners])[kept])
+        shares = store.linkage.second_shares(sizes[firsts], sizes[seconds])
+        sizes = sizes + np.bincount(firsts, sizes[seconds], len(sizes))
+        numbers[kept] = np.arange(len(kept))
+        members, sizes, partners, costs = (
+            members[kept],
+            sizes[kept],
+            numbers[partners[kept]],
+            costs[kept],
+        )
+        partners[asking], costs[asking] = store.advance(
+            Pairing(firsts, seconds, shares, kept, asking), sizes
+        )
+    return merges
+
+
+def _survivors(count: int, gone: Array) -> Array:
+    """The clusters that stay, with the last ones in the places of those that go."""
+    kept, stays = np.arange(count - len(gone)), np.ones(count, bool)
+    stays[gone] = False
+    kept[~stays[: len(kept)]] = len(kept) + np.flatnonzero(stays[len(kept) :])
+    return kept

@@ -1,0 +1,47 @@
+"""The two ways to know the distances between clusters: from their centres, or from a table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuclust._backend import Array, constant, namespace
+from gpuclust._ops.linkage_table import Pairing, merge_in_table
+from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust.hierarchy.rules import Linkage
+
+
+@dataclass
+class Centres:
+    """Costs are squared heights."""
+
+    linkage: Linkage
+    points: Array  # float64
+
+    def advance(self, pairing: Pairing, sizes: Array) -> tuple[Array, Array]:
+        """Merge to these new ``sizes``; then give the asking clusters' nearest, and its cost."""
+        xp, count = namespace(self.points), self.points.shape[0]
+        pairs = (pairing.firsts, pairing.seconds)
+        first, second = (xp.take(self.points, constant(i, self.points), axis=0) for i in pairs)
+        blends = first + constant(pairing.shares[:, None], first) * (second - first)
+        sources = np.arange(count)
+        sources[pairing.firsts] = count + np.arange(len(pairing.firsts))
+        sources = constant(sources[pairing.kept], first)
+        self.points = xp.take(xp.concat([self.points, blends]), sources, axis=0)
+        rules = Rules(sizes=sizes if self.linkage.reducible else None)
+        partners, costs = neighbours(self.points, pairing.asking, 1, rules)
+        return partners[:, 0], costs[:, 0]
+
+
+@dataclass
+class Table:
+    """Costs are heights. The table is overwritten."""
+
+    linkage: Linkage
+    table: Array
+    lines: Array
+
+    def advance(self, pairing: Pairing, sizes: Array) -> tuple[Array, Array]:
+        self.lines, partners, costs = merge_in_table(
+            self.table, self.lines, pairing, self.linkage.combine
+        )
+        return partners, costs

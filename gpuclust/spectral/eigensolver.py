@@ -1,0 +1,159 @@
+"""The largest eigenpairs of a symmetric matrix that is known only by its products.
+
+This is block Davidson. Each step adds the residuals, preconditioned if possible, to a basis and
+takes the best vectors in it. With no preconditioner that is block Lanczos, which needs the fewest
+products. When the basis is full it shrinks to the best vectors of this step and the last, as in
+LOBPCG, and so keeps its direction.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gpuclust._backend import Array, constant, namespace, serial_blas, to_host, warn
+from gpuclust._progress import Progress, silent
+
+DENSE_ROWS = 400  # up to here, a dense eigh is faster
+_MOST_STEPS = 500
+_DEPENDENT = 1e-10  # a direction with less of its squared length left is in the basis already
+_CLEAN = 1e-4
+
+
+class Operator(NamedTuple):
+    multiply: Callable[[Array], Array]  # float64 (n, b) to (n, b)
+    size: int
+    like: Array  # for the device
+    noise: float  # the relative error of a product
+    precondition: Callable[[Array], Array] | None = None  # about (largest - A)^-1
+    known: Array | None = None  # orthonormal eigenvectors to leave out, (n, c)
+    matrix: Callable[[], Array] | None = None  # a faster way to the whole than products
+
+
+class Eigenpairs(NamedTuple):
+    values: Array  # on the host, descending
+    vectors: Array  # (n, count)
+    n_products: int
+
+
+def leading_eigenpairs(
+    operator: Operator,
+    count: int,
+    rng: np.random.Generator,
+    tol: float,
+    gap_share: float = np.inf,
+    progress: Progress = silent,
+) -> Eigenpairs:
+    """Every residual |Av - lambda v| ends below ``tol`` times the largest eigenvalue, and below
+    ``gap_share`` times the gap from the wanted eigenvalues to those beyond the block; but need not
+    go below the products' noise. Warns otherwise."""
+    block = (
+        8 * ((count + max(4, count // 4)) // 8 + 1)
+        if operator.precondition is None
+        else count + max(3, count // 4)
+    )
+    with serial_blas():
+        if operator.size <= max(DENSE_ROWS, 5 * block):
+            found = _dense(operator, count)
+        else:
+            found = _davidson(operator, count, block, rng, tol, gap_share, progress)
+    xp, vectors = namespace(found.vectors), found.vectors
+    largest = xp.take_along_axis(vectors, xp.argmax(xp.abs(vectors), axis=0)[None, :], axis=0)
+    return found._replace(vectors=vectors * xp.sign(largest))
+
+
+def _dense(operator: Operator, count: int) -> Eigenpairs:
+    xp = namespace(operator.like)
+    unit = xp.eye(operator.size, dtype=xp.float64, device=operator.like.device)
+    matrix = operator.matrix() if operator.matrix else operator.multiply(unit)
+    if operator.known is not None:
+        matrix = (
+            matrix - 3 * xp.max(xp.sum(xp.abs(matrix), axis=0)) * operator.known @ operator.known.T
+        )
+    values, vectors = xp.linalg.eigh(matrix)
+    return Eigenpairs(to_host(values)[::-1][:count], xp.flip(vectors, axis=1)[:, :count], 1)
+
+
+def _davidson(
+    operator: Operator,
+    count: int,
+    block: int,
+    rng: np.random.Generator,
+    tol: float,
+    gap_share: float,
+    progress: Progress,
+) -> Eigenpairs:
+    like, precondition = operator.like, operator.precondition or (lambda residuals: residuals)
+    # Dear products repay a long memory; cheap, preconditioned ones do not.
+    xp, room = namespace(like), block * (4 if operator.precondition else 8)
+    basis, images = (
+        xp.empty((room, operator.size), dtype=xp.float64, device=like.device) for _ in "ab"
+    )
+    projected, former, used = np.zeros((room, room)), np.zeros((room, block)), 0
+    fresh = precondition(constant(rng.standard_normal((operator.size, block)), like))
+    for step in range(1, _MOST_STEPS + 1):
+        fresh = _orthonormal(fresh.T, basis[:used, :], operator.known)
+        new, used = slice(used, used + fresh.shape[0]), used + fresh.shape[0]
+        if fresh.shape[0]:
+            basis[new, :], images[new, :] = fresh, operator.multiply(fresh.T).T
+            projected[new, :used] = to_host(images[new, :] @ basis[:used, :].T)
+        values, mixes = np.linalg.eigh(projected[:used, :used])
+        values, mixes = values[::-1], mixes[:, ::-1]
+        best, kept = constant(mixes[:, :block].T.copy(), like), min(block, used)
+        residuals = best @ images[:used, :]
+        residuals -= constant(values[:kept, None].copy(), like) * best @ basis[:used, :]
+        lengths, largest = np.sqrt(to_host(xp.vecdot(residuals, residuals))), np.abs(values).max()
+        gap = (
+            gap_share * (values[min(count, kept) - 1] - values[kept - 1])
+            if gap_share < np.inf
+            else np.inf
+        )
+        enough = max(min(tol * largest, gap), operator.noise * largest)
+        progress(lengths[:count].max())
+        if lengths[:count].max() <= enough and used >= count:
+            break
+        if step == _MOST_STEPS or not fresh.shape[0]:
+            warn(
+                f"The eigensolver stopped after {step} products, with a residual of "
+                f"{lengths[:count].max():.1e} where {enough:.1e} was wanted. The eigenvalues "
+                "lie very close together; a wider kernel or more neighbours would part them.",
+                ConvergenceWarning,
+            )
+            break
+
+        latest = np.zeros((room, block))
+        latest[:used, :kept] = mixes[:, :block]
+        if used + block > room:
+            keep = np.linalg.qr(np.c_[mixes[:, : room // 2 - block], former[:used]])[0]
+            square = np.tril(projected[:used, :used]) + np.tril(projected[:used, :used], -1).T
+            rotation, size = constant(keep.T.copy(), like), keep.shape[1]
+            basis[:size, :], images[:size, :] = (
+                rotation @ basis[:used, :],
+                rotation @ images[:used, :],
+            )
+            projected[:size, :size] = keep.T @ square @ keep
+            latest, used = np.pad(keep.T @ latest[:used], ((0, room - size), (0, 0))), size
+        former = latest
+        open_ones = constant(np.flatnonzero(lengths > enough / 4), like)
+        fresh = precondition(xp.take(residuals, open_ones, axis=0).T)
+    return Eigenpairs(values[:count], (best[:count, :] @ basis[:used, :]).T, step)
+
+
+def _orthonormal(fresh: Array, basis: Array, known: Array | None) -> Array:
+    """Orthonormal rows that span what ``fresh`` adds to the rows of ``basis``, and to ``known``."""
+    xp = namespace(fresh)
+    for _ in range(3):
+        before = np.maximum(to_host(xp.vecdot(fresh, fresh)), 1e-300)
+        if known is not None:
+            fresh = fresh - (fresh @ known) @ known.T
+        fresh = fresh - (fresh @ basis.T) @ basis
+        gram = to_host(fresh @ fresh.T)
+        scales = 1 / np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+        squares, mixes = np.linalg.eigh(gram * scales * scales[:, None])
+        sound = squares > _DEPENDENT
+        fresh = constant((mixes[:, sound] / np.sqrt(squares[sound])).T * scales, fresh) @ fresh
+        # Scaling back up magnifies what rounding left behind, which may call for another round.
+        if not sound.any() or squares[sound][0] * np.min(gram.diagonal() / before) > _CLEAN:
+            break
+    return fresh

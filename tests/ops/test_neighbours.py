@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from gpuclust._ops.distances import Gauge
+from gpuclust._ops.duplicates import distinct_rows
+from gpuclust._ops.neighbours import Rules, neighbours
+from tests.support import hard_table
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("kind", ["plain", "ties", "tight and apart"])
+@pytest.mark.parametrize(("n", "width", "count"), [(2, 1, 1), (150, 2, 7), (97, 20, 1)])
+@pytest.mark.parametrize("extra", [None, "sizes", "groups", "manhattan"])
+def test_matches_brute_force(backend, dtype, kind, n, width, count, extra):
+    X, rng = hard_table(kind, (n, width), dtype), np.random.default_rng(0)
+    rules, queries = Rules(), rng.permutation(n)[: n // 2 + 1]
+    table, groups = cdist(X, X, "sqeuclidean"), np.arange(n)
+    if extra == "sizes":
+        rules = Rules(sizes=(sizes := rng.integers(1, 50, n).astype(float)))
+        table *= 2 * np.outer(sizes, sizes) / np.add.outer(sizes, sizes)
+    elif extra == "groups":
+        rules = Rules(groups=(groups := (X[:, 0] > np.median(X[:, 0])).astype(np.int32)))
+    elif extra == "manhattan":
+        rules, table = Rules(Gauge("absolute", scale=0.5)), cdist(X, X, "cityblock") / 2
+    table = np.where(groups[:, None] == groups, np.inf, table)[queries]
+
+    indexes, costs = neighbours(backend.put(X), queries, count, rules)
+    close, found = 200 * np.finfo(dtype).eps, np.isfinite(costs)
+    assert_allclose(costs, np.sort(table)[:, :count], rtol=close)
+    assert_allclose(np.take_along_axis(table, indexes, 1)[found], costs[found], rtol=close)
+    assert_array_equal(indexes < 0, ~found)
+    if kind == "ties" and extra is None:
+        assert_array_equal(indexes, np.argsort(table, kind="stable")[:, :count])
+
+
+def test_a_deep_tree_with_limits(dtype):
+    X = hard_table("heavy tails", (20_000, 2), dtype).clip(-1e9, 1e9)
+    queries = np.arange(0, 20_000, 50)
+    want = np.sort(cdist(X[queries], X, "sqeuclidean"))[:, 1:4]
+    limits = np.full(len(X), np.median(want) * 1.001)
+    costs = neighbours(X, queries, 3, Rules(limits=limits))[1]
+    assert_allclose(costs, np.where(want <= limits[0], want, np.inf), rtol=1e-5)
+
+
+def test_distinct_rows(backend, dtype):
+    X = hard_table("ties", (500, 4), dtype) * np.random.default_rng(0).choice(
+        [-1, 1], (500, 4)
+    ).astype(dtype)
+    rows, inverse = distinct_rows(backend.put(X))
+    assert_array_equal(rows, np.sort(np.unique(X + 0.0, axis=0, return_index=True)[1]))
+    assert_array_equal(X[rows][inverse], X)

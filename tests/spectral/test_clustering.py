@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import datasets
+from sklearn.neighbors import kneighbors_graph
+
+from gpuclust import SpectralClustering, kernel_eigh
+from gpuclust.metrics import adjusted_rand_score
+from tests.support import assert_same_partition, blobs, host, squares
+
+TEXTBOOK = np.array(
+    [
+        [0, 1, 0, 1, 2, 1, 2, 3, 6, 7, 8, 7, 8, 9, 7, 8, 9, 8, 9],
+        [0, 0, 1, 1, 1, 2, 2, 2, 6, 6, 6, 7, 7, 7, 8, 8, 8, 9, 9],
+    ],
+    float,
+).T
+X, TRUTH = blobs([[0, 0], [12, 0], [0, 12]], 30, 1)
+
+
+def cluster(X, k, **options):
+    return SpectralClustering(k, random_state=0, **options).fit(X)
+
+
+@pytest.mark.parametrize(
+    ("gamma", "values"),
+    [(0.5, [3.836, 3.345, 2.317, 1.905, 1.455]), (0.1, [7.903, 6.161, 1.885, 1.269, 0.752])],
+)
+def test_the_nineteen_points(backend, gamma, values):
+    rows, options = backend.put(TEXTBOOK), {"gamma": gamma, "normalize": False}
+    assert_allclose(host(kernel_eigh(rows, 5, gamma)[0]), values, atol=6e-4)
+    model = cluster(rows, 2, assign_labels="threshold", **options)
+    assert_array_equal(host(model.labels_), [0] * 8 + [1] * 11)
+    assert_allclose(host(model.eigenvalues_), values[:2], atol=6e-4)
+    assert_same_partition(cluster(rows, "auto", **options).labels_, model.labels_)
+    assert not host(
+        cluster(rows, 2, assign_labels="threshold", threshold=1, **options).labels_
+    ).any()
+
+
+@pytest.mark.parametrize("affinity", ["auto", "rbf", "nearest_neighbors"])
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e25])
+def test_any_unit(backend, dtype, affinity, unit):
+    model = cluster(backend.put((X * unit).astype(dtype)), 3, affinity=affinity)
+    assert_same_partition(model.labels_, TRUTH)
+
+
+@pytest.mark.parametrize("assign_labels", ["kmeans", "cluster_qr", "threshold"])
+@pytest.mark.parametrize(("affinity", "normalize"), [("auto", True), ("rbf", True), ("rbf", False)])
+def test_every_assignment_on_touching_blobs(backend, assign_labels, affinity, normalize):
+    rows, truth = blobs([[0, 0]] * 5 + [[6, 0]] * 4, 50, 1)
+    model = cluster(
+        backend.put(rows), 2, affinity=affinity, normalize=normalize, assign_labels=assign_labels
+    )
+    assert adjusted_rand_score(truth > 4, model.labels_) > 0.93
+
+
+def test_public_shapes(public_table):
+    tables = [
+        public_table(f"{name}.csv.gz")
+        for name in ("jain", "spiral", "atom", "lsun", "hepta", "aggregation", "s1")
+    ]
+    found = [cluster(table[:, :-1], len(set(table[:, -1]))).labels_ for table in tables]
+    scores = [
+        adjusted_rand_score(t[:, -1], labels) for t, labels in zip(tables, found, strict=True)
+    ]
+    assert np.mean(scores) >= 0.95
+    for table in tables[:5]:
+        assert cluster(table[:, :-1], "auto").n_clusters_ == len(set(table[:, -1]))
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("shape", ["moons", "nested", "uneven", "touching"])
+def test_other_shapes(shape, seed):
+    uneven = {"centers": [[0, 0], [5, 0], [0, 9]], "cluster_std": [0.3, 1, 1.6]}
+    rows, truth = {
+        "moons": datasets.make_moons(500, noise=0.07, random_state=seed),
+        "nested": datasets.make_circles(800, noise=0.06, factor=0.5, random_state=seed),
+        "uneven": datasets.make_blobs([500, 150, 80], **uneven, random_state=seed),
+        "touching": blobs([[0, 0], [5, 0], [2, 4.6]], 300, 1, seed),
+    }[shape]
+    assert adjusted_rand_score(truth, cluster(rows, truth.max() + 1).labels_) > 0.9
+
+
+@pytest.mark.parametrize("k", [2, 3, 4])
+def test_more_as_many_or_fewer_components_than_clusters(backend, k):
+    rows, truth = blobs([[0, 0], [20, 0], [200, 0]], 40, 1)
+    labels = host(cluster(backend.put(rows), k).labels_)
+    assert len(set(labels)) == k
+    if k < 4:
+        assert_same_partition(labels, truth if k == 3 else truth == 2)
+    assert len(set(zip(labels, truth, strict=True))) == max(k, 3)
+
+
+@pytest.mark.parametrize("affinity", ["auto", "rbf"])
+def test_duplicates_and_outliers(backend, dtype, affinity):
+    rows = np.r_[X, np.repeat(X[:3], 50, axis=0), [[-500, 0], [0, 9000]]].astype(dtype)
+    model = cluster(backend.put(rows), 3, affinity=affinity)
+    assert_same_partition(host(model.labels_)[:-2], np.r_[TRUTH, np.repeat(TRUTH[:3], 50)])
+    assert np.isfinite(host(model.embedding_)).all()
+
+
+def test_one_distinct_row():
+    assert_array_equal(cluster(np.ones((5, 2)), 1).labels_, [0] * 5)
+    with pytest.raises(ValueError, match="only 1 distinct"):
+        cluster(np.ones((5, 2)), 2)
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_precomputed_dense_and_sparse(backend, normalize):
+    kernel, want = (
+        np.exp(-0.1 * squares(X, X)),
+        cluster(X, 3, affinity="rbf", gamma=0.1, normalize=normalize),
+    )
+    for given in (backend.put(kernel), scipy.sparse.csr_matrix(kernel)):
+        model = cluster(given, 3, affinity="precomputed", normalize=normalize)
+        assert_same_partition(model.labels_, TRUTH)
+        assert_allclose(host(model.eigenvalues_), want.eigenvalues_)
+
+
+def test_the_neighbour_graph_is_scikit_learns():
+    half = kneighbors_graph(X, 6, include_self=True).toarray() / 2
+    graph = cluster(X, 3, affinity="nearest_neighbors", n_neighbors=6).affinity_matrix_
+    assert_array_equal(graph.toarray(), half + half.T - np.eye(len(X)))
+
+
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        (np.ones((3, 2)), "square"),
+        (np.tri(3), "symmetric"),
+        (-np.ones((3, 3)), "negative"),
+        (np.full((3, 3), np.nan), "NaN"),
+        (np.eye(3), "No row"),
+    ],
+)
+def test_bad_affinities(form, matrix, message):
+    with pytest.raises(ValueError, match=message):
+        cluster(form(matrix), 2, affinity="precomputed")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"gamma": 1e9, "affinity": "rbf"},
+        {"affinity": "poly"},
+        {"assign_labels": "threshold"},
+        {"n_neighbors": 1},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_bad_parameter_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        cluster(X, 3, **options)
