@@ -19,6 +19,8 @@ _JOBS: dict[str, tuple[Callable[[Any], Any], int, int, str]] = {
     ),
     "Dunn": (lambda X: gpuclust.metrics.dunn_score(X, np.arange(len(X)) % 16), 200_000, 32, "f4"),
     "spectral, RBF": (gpuclust.SpectralClustering(8, affinity="rbf").fit, 100_000, 16, "f4"),
+    "scatter, det S_W": (gpuclust.ScatterClustering(8, random_state=0).fit, 100_000, 10, "f8"),
+    "SOM, 200 x 200": (gpuclust.SelfOrganizingMap((200, 200)).fit, 100_000, 8, "f4"),
     "Ward": (lambda X: gpuclust.linkage(X, "ward"), 1_000_000, 3, "f8"),
     "full EM, k=100": (gpuclust.GaussianMixture(100, random_state=0).fit, 1_000_000, 16, "f4"),
 }

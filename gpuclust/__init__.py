@@ -15,22 +15,30 @@ if TYPE_CHECKING:
     from gpuclust.mixtures.bernoulli import BernoulliMixture
     from gpuclust.mixtures.gaussian import GaussianMixture
     from gpuclust.mixtures.identifiability import identifiability
+    from gpuclust.prototypes.competitive import CompetitiveLearning
     from gpuclust.prototypes.fuzzy import FuzzyCMeans
     from gpuclust.prototypes.kmeans import KMeans
+    from gpuclust.prototypes.lvq import LVQ
+    from gpuclust.prototypes.scatter_clustering import ScatterClustering
+    from gpuclust.prototypes.som import SelfOrganizingMap
     from gpuclust.selection import sweep
     from gpuclust.spectral.estimator import SpectralClustering
     from gpuclust.spectral.kernel_eigh import kernel_eigh
 
 __version__ = "0.1.0"
 __all__ = [
+    "LVQ",
     "PCA",
     "AgglomerativeClustering",
     "BackendFallbackWarning",
     "BernoulliMixture",
+    "CompetitiveLearning",
     "FuzzyCMeans",
     "GaussianMixture",
     "JobTooLargeError",
     "KMeans",
+    "ScatterClustering",
+    "SelfOrganizingMap",
     "SpectralClustering",
     "VDMEncoder",
     "identifiability",
@@ -45,10 +53,14 @@ __all__ = [
 _HOMES = {
     "AgglomerativeClustering": "hierarchy.agglomerative",
     "BernoulliMixture": "mixtures.bernoulli",
+    "CompetitiveLearning": "prototypes.competitive",
     "FuzzyCMeans": "prototypes.fuzzy",
     "GaussianMixture": "mixtures.gaussian",
     "KMeans": "prototypes.kmeans",
+    "LVQ": "prototypes.lvq",
     "PCA": "features.pca",
+    "ScatterClustering": "prototypes.scatter_clustering",
+    "SelfOrganizingMap": "prototypes.som",
     "SpectralClustering": "spectral.estimator",
     "VDMEncoder": "features.vdm",
     "identifiability": "mixtures.identifiability",

@@ -111,6 +111,12 @@ def real_number(name: str, value: Any, least: float = 0.0) -> float:
     return float(value)
 
 
+def share(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) <= 1:
+        raise ValueError(f"{name} must be above 0 and at most 1, not {value!r}.")
+    return float(value)
+
+
 def one_of(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust._backend import Array, warn
+from gpuclust._backend import BACKENDS, Array, warn
+from gpuclust._checks import one_of
 from gpuclust._job import Job, start_job
 
 
@@ -17,26 +18,36 @@ class Estimator(BaseEstimator):
 
     @contextmanager
     def _fitting(
-        self, X: Any, sample_weight: Any, meetings: float, check_values: bool = True
+        self,
+        X: Any,
+        sample_weight: Any,
+        meetings: float,
+        *,
+        check_values: bool = True,
+        on_host: bool = False,
+        reset: bool = True,
     ) -> Iterator[Job]:
-        """The job of ``fit``. If that fails, the estimator stays as it was."""
+        """The job of ``fit``. If that fails, the estimator stays as it was.
+
+        A method that is sequential by nature runs ``on_host``, whatever the backend.
+        """
+        backend = one_of("backend", self.backend, BACKENDS)
         with start_job(
             X,
-            self.backend,
+            "numpy" if on_host else backend,
             meetings=meetings,
             sample_weight=sample_weight,
             check_values=check_values,
         ) as job:
             before = dict(vars(self))
             try:
-                validate_data(self, X, skip_check_array=True)
-                self.n_features_in_: int = job.rows.shape[1]
+                self._match_columns(X, job, reset)
                 yield job
             except BaseException:
                 self.__dict__ = before
                 raise
             self.backend_ = job.site.name
-            self.kernels_ = "fused" if job.fused else "portable"
+            self.kernels_ = "fused" if job.fused or on_host else "portable"
 
     @contextmanager
     def _applying(self, X: Any, attribute: str, sample_weight: Any = None) -> Iterator[Job]:
@@ -46,13 +57,27 @@ class Estimator(BaseEstimator):
         with start_job(
             X, self.backend, meetings=points.shape[0], sample_weight=sample_weight, like=points
         ) as job:
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-            if job.rows.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {job.rows.shape[1]} features, but {type(self).__name__} is expecting "
-                    f"{self.n_features_in_} features as input."
-                )
+            self._match_columns(X, job, reset=False)
             yield job
+
+    def _match_columns(self, X: Any, job: Job, reset: bool) -> None:
+        validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
+        if reset:
+            self.n_features_in_: int = job.rows.shape[1]
+        elif job.rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {job.rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    """For estimators whose ``transform`` keeps float32."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
 
 def warn_unconverged(method: str, max_iter: int) -> None:

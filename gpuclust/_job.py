@@ -48,10 +48,16 @@ class Job:
         values = as_float64(values)
         return read(self.site.xp.sum(values if self.weights is None else values * self.weights))[0]
 
+    def with_rows(self, X: Array, *weights: Array | None) -> "Job":
+        """The same job on other rows, with the same weights unless others follow."""
+        if X is self.X:
+            return self
+        (own,) = weights or (self.weights,)
+        return replace(self, X=X, weights=own, rows=ResidentRows(X, own))
+
     def widened(self) -> "Job":
         """The same job on a float64 copy of the rows."""
-        X = as_float64(self.X)
-        return self if X is self.X else replace(self, X=X, rows=ResidentRows(X, self.weights))
+        return self.with_rows(as_float64(self.X))
 
     def require_rows(self, name: str, count: int) -> None:
         if count > self.rows.shape[0]:

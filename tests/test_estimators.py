@@ -15,13 +15,17 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuclust import (
+    LVQ,
     PCA,
     AgglomerativeClustering,
     BernoulliMixture,
+    CompetitiveLearning,
     FuzzyCMeans,
     GaussianMixture,
     JobTooLargeError,
     KMeans,
+    ScatterClustering,
+    SelfOrganizingMap,
     SpectralClustering,
     VDMEncoder,
 )
@@ -31,6 +35,9 @@ ESTIMATORS = [
     KMeans(3, random_state=0),
     FuzzyCMeans(3, random_state=0),
     GaussianMixture(3, random_state=0),
+    CompetitiveLearning(3, random_state=0),
+    ScatterClustering(3, "trace", random_state=0),
+    SelfOrganizingMap((3,), random_state=0),
 ]
 X, TRUTH = blobs([[30, 40, 220], [220, 30, 40], [120, 225, 130]], 40, 4)
 X = X.round()
@@ -49,7 +56,15 @@ def estimator(request):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks(
-    [*ESTIMATORS, PCA(), VDMEncoder(), AgglomerativeClustering(), SpectralClustering(3)],
+    [
+        *ESTIMATORS,
+        PCA(),
+        LVQ(),
+        ScatterClustering(3, n_init=3),
+        VDMEncoder(),
+        AgglomerativeClustering(),
+        SpectralClustering(3),
+    ],
     expected_failed_checks=exemptions,
 )
 def test_scikit_learn_checks(estimator, check):

@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 
-from benchmarks.peers import graphs, kmeans, measures, mixtures
+from benchmarks.peers import graphs, kmeans, learning, measures, mixtures
 from benchmarks.peers.peer import Call
 from gpuclust._bench.families import Problem
 from gpuclust._bench.tasks import Task
 
-_PEERS = kmeans.PEERS | mixtures.PEERS | measures.PEERS | graphs.PEERS
+_PEERS = kmeans.PEERS | mixtures.PEERS | measures.PEERS | graphs.PEERS | learning.PEERS
 
 
 def contenders(task: Task, problem: Problem, on_gpu: bool) -> dict[str, Call]:

@@ -86,6 +86,10 @@ CPU_TASKS = [
     ),
     Task("linkage-ward", "noise", 20_000, 16, 16, 5, "float64"),
     Task("linkage-single", "blobs", 100_000, 3, 16, 1, "float64"),
+    Task("som-online", "embedding", 50_000, 32, 400, 15),
+    Task("som-batch", "embedding", 50_000, 32, 400, 8),
+    Task("lvq", "embedding", 50_000, 32, 20, 20),
+    Task("competitive", "embedding", 50_000, 32, 20, 20),
 ]
 
 GPU_TASKS = [
@@ -102,6 +106,10 @@ GPU_TASKS = [
     Task("spectral-rbf", "blobs", 50_000, 32, 8, 10),
     Task("linkage-ward", "blobs", 100_000, 32, 16, 10),
     Task("linkage-single", "blobs", 100_000, 32, 16, 10),
+    Task("som-batch", "embedding", 480_000, 34, 900, 10),
+    Task("lvq-batch", "embedding", 1_000_000, 32, 100, 10),
+    Task("competitive-batch", "embedding", 1_000_000, 32, 100, 10),
+    Task("scatter-batch", "blobs", 1_000_000, 10, 5, 2),
     Task("lloyd", "embedding", 1_000_000, 768, 4096, 2),
 ]
 

@@ -7,6 +7,7 @@ from gpuclust._backend import (
     as_float64,
     central_point,
     chunks,
+    may_be_any,
     namespace,
     require_memory,
     row_chunks,
@@ -19,6 +20,7 @@ __all__ = [
     "EUCLIDEAN",
     "Gauge",
     "distances",
+    "distances_in",
     "gauge_variant",
     "gauged",
     "paired_distances",
@@ -28,6 +30,8 @@ __all__ = [
 
 # An entry below this share of |x|^2 + |y|^2 has lost too many bits to cancellation.
 _TRUSTED_SHARE = 2.0**-5
+# A squared distance below this share of |x|^2 feels the rounding of x to float32.
+_ROUNDED_SHARE = 2.0**-12
 
 
 def require_table(X: Array, n_columns: int, advice: str) -> None:
@@ -68,18 +72,16 @@ def _finished(squares: Array, gauge: Gauge) -> Array:
 @operation(
     work=lambda X, Y, *_: pair_work(X.shape[0], *Y.shape),
     trial=lambda form, X, gauge: form(X, X[:70, :], gauge),
-    variant=lambda Y, gauge=EUCLIDEAN, dtype=None: gauge_variant(gauge),
+    variant=lambda Y, gauge=EUCLIDEAN: gauge_variant(gauge),
 )
-def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN, dtype: Any = None) -> Array:
-    """The (n, m) table between the rows of X and of Y, in their common dtype or a narrower one.
+def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
+    """The (n, m) table between the rows of X and of Y, in their common dtype.
 
     Every entry has a small relative error, however close the rows and far the origin. Equal rows
     are exactly 0 apart.
     """
     xp = namespace(X)
-    table = xp.empty(
-        (X.shape[0], Y.shape[0]), dtype=X.dtype if dtype is None else dtype, device=X.device
-    )
+    table = xp.empty((X.shape[0], Y.shape[0]), dtype=X.dtype, device=X.device)
     if gauge.fold == "squares" and not is_tiny(X, Y):
         _fill_by_expansion(table, X, Y, gauge)
         return table
@@ -88,6 +90,24 @@ def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN, dtype: Any = None) -
         for part in chunks(X.shape[0], columns.size, X):
             values = gauged(X[part, None, :] - columns, gauge)
             table[part, across] = xp.astype(values, table.dtype, copy=False)
+    return table
+
+
+def distances_in(dtype: Any, X: Array, Y: Array, gauge: Gauge) -> Array:
+    """`distances` in ``dtype``, for rows that are in it or else centred and in float64.
+
+    Rounding such rows to float32 doubles the speed, and spoils only the smallest entries.
+    """
+    if X.dtype == dtype:
+        return distances(X, Y, gauge)
+    xp = namespace(X)
+    table = distances(xp.astype(X, dtype), xp.astype(Y, dtype), gauge)
+    floors = xp.astype(_finished(_ROUNDED_SHARE * xp.vecdot(X, X), gauge), dtype)[:, None]
+    for part in chunks(X.shape[0], Y.shape[0] // 8, X):
+        rows = table[part, :]
+        if may_be_any(spoilt := rows < floors[part, :]):
+            rows[spoilt] = xp.astype(_finished(exact_squares(X[part, :], Y, spoilt), gauge), dtype)
+            table[part, :] = rows
     return table
 
 
@@ -106,7 +126,7 @@ def _fill_by_expansion(table: Array, X: Array, Y: Array, gauge: Gauge) -> None:
         values = _finished(squares, gauge)
         exact = _finished(exact_squares(X[part, :], Y, doubtful), gauge)
         values[doubtful] = xp.astype(exact, X.dtype)
-        table[part, :] = xp.astype(values, table.dtype, copy=False)
+        table[part, :] = values
 
 
 @operation(work=lambda X, Y, labels: pair_work(X.shape[0], 4, X.shape[1]))

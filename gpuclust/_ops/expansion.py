@@ -23,7 +23,8 @@ def all_exact_squares(X: Array, Y: Array) -> Array:
 def exact_squares(X: Array, Y: Array, wanted: Array) -> Array:
     """``all_exact_squares(X, Y)[wanted]``, without computing the other entries."""
     xp = namespace(X)
-    rows, columns = xp.nonzero(wanted)
+    cells = xp.nonzero(xp.reshape(wanted, (-1,)))[0]  # much faster than in two dimensions
+    rows, columns = cells // Y.shape[0], cells % Y.shape[0]
     squares = xp.empty(rows.shape, dtype=xp.float64, device=X.device)
     for part in chunks(rows.shape[0], X.shape[1], X):
         gaps = as_float64(xp.take(X, rows[part], axis=0)) - xp.take(Y, columns[part], axis=0)

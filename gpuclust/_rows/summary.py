@@ -16,6 +16,7 @@ _LEAST_SPREAD, _MOST_SPREAD = 1e-140, 1e140
 class Summary(NamedTuple):
     weight: float
     variance: float  # the mean over columns
+    mean: Array  # float64, on the rows' device
 
 
 @np.errstate(all="ignore")
@@ -27,7 +28,9 @@ def summarise(rows: Rows, name: str = "X") -> Summary:
     weight, raw, squares = read(sums.weights[0], sums.squares[0], about_mean.squares[0])
     if not _LEAST_SPREAD < math.sqrt(raw / weight) < _MOST_SPREAD:
         _explain(rows.fold(_oddities, anchor), name)
-    return Summary(weight, max(squares, 0.0) / weight / rows.shape[1])
+    return Summary(
+        weight, max(squares, 0.0) / weight / rows.shape[1], (anchor + sums.mean_offsets())[0, :]
+    )
 
 
 def _heaviest_row(block: Block) -> list[Array]:

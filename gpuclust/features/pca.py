@@ -5,12 +5,11 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._backend import Array, as_float64, namespace, read, row_chunks, to_host
 from gpuclust._checks import Seed, one_of
-from gpuclust._estimator import Estimator
+from gpuclust._estimator import Estimator, Transformer
 from gpuclust._job import Job, start_job
 from gpuclust._ops.projection import project
 from gpuclust._rows import Block
@@ -22,7 +21,7 @@ _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _EPS = float(np.finfo(np.float64).eps)
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class PCA(Transformer, Estimator):
     """Rotate the columns to the axes of greatest variance, and keep the first few. Always exact.
 
     Parameters
@@ -149,11 +148,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
 
     def _decompose(self, job: Job) -> tuple[Axes, int]:
         """The fastest route that gets all the wanted variances right, and how many those are."""

@@ -8,7 +8,7 @@ from scipy.spatial.distance import squareform
 from gpuclust._backend import Array, as_float64, central_point, constant, namespace
 from gpuclust._checks import count_rows, host_floats, one_of
 from gpuclust._job import Job, start_job
-from gpuclust._ops.distances import EUCLIDEAN, distances, require_table
+from gpuclust._ops.distances import EUCLIDEAN, distances_in, require_table
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._progress import Progress, silent
 from gpuclust.hierarchy.dendrogram import linkage_matrix
@@ -110,7 +110,7 @@ def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> 
     else:
         stored = job.X if job.suits_float32 else points
         require_table(stored[: len(rows), :], len(rows), _ADVICE)
-        table = distances(points, points, metric.gauge, stored.dtype)
+        table = distances_in(stored.dtype, points, points, metric.gauge)
         found, squared = (
             agglomerate(Table(rule, table, np.arange(len(rows))), sizes, progress),
             False,

@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust._backend import Array, Placement, as_float64, chunks, namespace
 from gpuclust._checks import as_table, count_rows, real_number
 from gpuclust._job import Job, start_job
-from gpuclust._ops.distances import Gauge, distances, gauged, require_table
+from gpuclust._ops.distances import Gauge, distances_in, gauged, require_table
 from gpuclust._rows import ResidentRows
 from gpuclust._rows.summary import summarise
 from gpuclust.metrics.metric import Metric, resolve
@@ -102,7 +102,7 @@ def pairwise_distances_chunked(
     for start in range(0, pair.X.shape[0], step):
         with job.site.active():
             rows = pair.X[start : min(start + step, pair.X.shape[0]), :]
-            piece = job.give(distances(rows, pair.Y, pair.gauge, dtype))
+            piece = job.give(distances_in(dtype, rows, pair.Y, pair.gauge))
         yield reduce_func(piece, start) if reduce_func else piece
 
 
@@ -129,7 +129,7 @@ def _table(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Array:
         return _batch_of_tables(X, Y, metric_for, backend)
     with _pair(X, Y, metric_for, backend) as (job, X, Y, gauge):
         require_table(job.X, Y.shape[0], _ADVICE)
-        return job.give(distances(X, Y, gauge, job.X.dtype))
+        return job.give(distances_in(job.X.dtype, X, Y, gauge))
 
 
 def _flattened(stack: Any) -> tuple[Any, int]:
@@ -162,5 +162,5 @@ def _batch_of_tables(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Arr
                 tables[part, ...] = xp.astype(gauged(gaps, gauge), dtype, copy=False)
         else:
             for item in range(count):
-                tables[item, ...] = distances(X[item, ...], Y[item, ...], gauge, dtype)
+                tables[item, ...] = distances_in(dtype, X[item, ...], Y[item, ...], gauge)
         return job.give(tables)

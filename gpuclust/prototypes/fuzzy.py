@@ -11,20 +11,16 @@ from typing import Any, NamedTuple, Self
 from sklearn.base import ClusterMixin
 
 from gpuclust._backend import Array, as_float64, chunks, namespace, read
-from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
+from gpuclust._checks import Seed, as_generator, real_number, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
 from gpuclust._ops.soft_sums import Components, Squares, soft_rows
 from gpuclust._progress import Progress, progress_bar
-from gpuclust._rows import Block, ResidentRows, Rows
-from gpuclust._rows.columns import broad_sample
+from gpuclust._rows import Block, Rows
 from gpuclust.prototypes import assignment
-from gpuclust.prototypes.relocation import rough_centres
-from gpuclust.prototypes.seeding import SEEDINGS
 from gpuclust.prototypes.soft import component_sums, findings
+from gpuclust.prototypes.starts import starting_centres
 
-_STARTS = {"k-means": rough_centres, **SEEDINGS}
-_LEAST_START_ROWS, _START_ROWS_PER_CLUSTER = 8192, 64
 # Weights can all be as small as k ** -m, whose logarithm must stay above minus these.
 _FLOAT32_RANGE, _FLOAT64_RANGE = 40, 600
 _USUAL_PASSES = 50
@@ -122,7 +118,8 @@ class FuzzyCMeans(ClusterMixin, Estimator):
             vanishing = m * math.log(n_clusters) > _FLOAT32_RANGE
             if vanishing or not job.suits_float32:
                 job = job.widened()
-            result = fuzzy_c_means(job.rows, self._start(job), m, max_iter, tol, progress)
+            start = starting_centres(job, self.init, n_clusters, as_generator(self.random_state))
+            result = fuzzy_c_means(job.rows, start, m, max_iter, tol, progress)
             objective, crispness = read(
                 *job.site.xp.unstack(job.rows.fold(_scores, result.centres, m))
             )
@@ -162,17 +159,6 @@ class FuzzyCMeans(ClusterMixin, Estimator):
                 f"not {self.m!r}. For m=1, use KMeans."
             )
         return m
-
-    def _start(self, job: Job) -> Array:
-        if not isinstance(self.init, str):
-            return job.take_points(self.init, "init", self.n_clusters)
-        start, rng = _STARTS[one_of("init", self.init, _STARTS)], as_generator(self.random_state)
-        if self.init != "k-means":
-            return start(job.rows, self.n_clusters, rng)
-        count = max(_LEAST_START_ROWS, _START_ROWS_PER_CLUSTER * self.n_clusters)
-        return start(
-            ResidentRows(*broad_sample(job.rows, job.summary, count, rng)), self.n_clusters, rng
-        )
 
 
 def _scores(block: Block, centres: Array, m: float) -> Array:

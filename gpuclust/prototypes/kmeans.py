@@ -5,28 +5,26 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._backend import Array, read, warn
 from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
-from gpuclust._estimator import Estimator, warn_unconverged
+from gpuclust._estimator import Estimator, Transformer, warn_unconverged
 from gpuclust._job import Job
-from gpuclust._ops.distances import Gauge, distances, require_table
 from gpuclust._progress import progress_bar
-from gpuclust._rows import Block, ResidentRows, Rows
-from gpuclust._rows.summary import summarise
+from gpuclust._rows import Rows
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.geometry import GEOMETRIES, Geometry
-from gpuclust.prototypes.lloyd import Descent, Settings, lloyd
+from gpuclust.prototypes.lloyd import Descent, Settings, hartigan, lloyd
 from gpuclust.prototypes.relocation import relocate
 from gpuclust.prototypes.seeding import SEEDINGS
 
-_ALGORITHMS = ("auto", "lloyd", "elkan")
+_ALGORITHMS = ("auto", "lloyd", "elkan", "hartigan")
 _USUAL_PASSES = 30
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class KMeans(Transformer, ClusterMixin, Estimator):
     """Find the centres that leave the least sum of squared distances from rows to centres.
 
     Parameters
@@ -47,9 +45,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     random_state : int, Generator, RandomState or None
     copy_x : bool, default=True
         Has no effect, as X is never changed.
-    algorithm : {"auto", "lloyd", "elkan"}, default="auto"
+    algorithm : {"auto", "lloyd", "elkan", "hartigan"}, default="auto"
         "auto" is Lloyd's algorithm with centre relocation, which escapes most local minima; it is
         plain Lloyd when ``init`` is an array. "lloyd" and "elkan" are both plain Lloyd.
+        "hartigan" follows it with moves of single rows until none helps, on the host.
     metric : {"euclidean", "cosine"}, default="euclidean"
         With "cosine", centres have unit length, and distances and ``inertia_`` are 1 - cos.
     backend : {"auto", "numpy", "cupy"}, default="auto"
@@ -110,27 +109,35 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         n_starts = self._count_starts(given, relocates)
         geometry, rng = self._geometry, as_generator(self.random_state)
 
+        transfers, meetings = (
+            self.algorithm == "hartigan",
+            n_clusters * min(max_iter, _USUAL_PASSES),
+        )
+        if transfers and self.metric != "euclidean":
+            raise ValueError('algorithm="hartigan" needs metric="euclidean".')
+
         with (
-            self._fitting(X, sample_weight, n_clusters * min(max_iter, _USUAL_PASSES)) as job,
+            self._fitting(X, sample_weight, meetings, on_host=transfers) as job,
             progress_bar(self.verbose, "k-means", "inertia") as progress,
         ):
             job.require_rows("n_clusters", n_clusters)
-            rows = _embedded(job, geometry)
-            variance = (job.summary if rows is job.rows else summarise(rows)).variance
+            embedded = job.with_rows(geometry.embed(job.X, "X"))
+            rows, variance = embedded.rows, embedded.summary.variance
             settings = Settings(max_iter, tol * variance, geometry=geometry, progress=progress)
 
             def descend() -> Descent:
                 start = self._start(job, rows, rng)
                 if relocates:
                     return relocate(rows, start, settings, rng)
-                return lloyd(rows, start, settings)
+                descent = lloyd(rows, start, settings)
+                return hartigan(job.X, job.weights, descent, settings) if transfers else descent
 
             best = min((descend() for _ in range(n_starts)), key=lambda run: run.clustering.error)
             self.cluster_centers_ = job.give(best.clustering.centres)
             self.labels_ = job.give(rows.map(assignment.labels, best.clustering.centres))
             self.inertia_ = geometry.error_scale * best.clustering.error
             self.n_iter_ = best.n_iter
-        _warn_of_shortfalls(best)
+        _warn_of_shortfalls(best, max_iter)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -141,7 +148,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def transform(self, X: Any) -> Array:
         """The (n_samples, n_clusters) distances from each row to each centre."""
         with self._facing(X) as (job, rows, centres):
-            return job.give(rows.map(_distance_table, centres, self._geometry.gauge))
+            return job.give(rows.map(assignment.distance_table, centres, self._geometry.gauge))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the fitted centres, so that higher is better."""
@@ -157,15 +164,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def _n_features_out(self) -> int:
         return int(self.cluster_centers_.shape[0])
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
     @contextmanager
     def _facing(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Job, Rows, Array]]:
         with self._applying(X, "cluster_centers_", sample_weight) as job:
-            yield job, _embedded(job, self._geometry), job.take(self.cluster_centers_)
+            yield (
+                job,
+                job.with_rows(self._geometry.embed(job.X, "X")).rows,
+                job.take(self.cluster_centers_),
+            )
 
     def _count_starts(self, given: bool, relocates: bool) -> int:
         if self.n_init != "auto":
@@ -183,17 +189,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return self._geometry.embed(job.take_points(start, "init", self.n_clusters), "init")
 
 
-def _embedded(job: Job, geometry: Geometry) -> Rows:
-    points = geometry.embed(job.X, "X")
-    return job.rows if points is job.X else ResidentRows(points, job.weights)
-
-
-def _distance_table(block: Block, centres: Array, gauge: Gauge) -> Array:
-    require_table(block.X, centres.shape[0], "Transform the rows in batches, or use predict.")
-    return distances(block.X, centres, gauge)
-
-
-def _warn_of_shortfalls(result: Descent) -> None:
+def _warn_of_shortfalls(result: Descent, max_iter: int) -> None:
     if n_empty := result.clustering.n_empty:
         n_clusters = result.clustering.centres.shape[0]
         warn(
@@ -202,4 +198,4 @@ def _warn_of_shortfalls(result: Descent) -> None:
             ConvergenceWarning,
         )
     elif not result.converged:
-        warn_unconverged("k-means", result.n_iter)
+        warn_unconverged("k-means", max_iter)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from gpuclust._backend import Array, as_float64, namespace, read
 from gpuclust._ops.group_sums import GroupSums
 from gpuclust._progress import Progress, silent
-from gpuclust._rows import Rows
-from gpuclust.prototypes.assignment import cluster_sums
+from gpuclust._rows import ResidentRows, Rows
+from gpuclust.prototypes.assignment import cluster_sums, labels
 from gpuclust.prototypes.geometry import GEOMETRIES, Geometry
 from gpuclust.prototypes.seeding import refill
 
@@ -68,8 +68,24 @@ def lloyd(rows: Rows, start: Array, settings: Settings) -> Descent:
             state = divide(rows, state.following, settings)
         if shift <= settings.least_shift and state.shift < inf:
             return Descent(state, n_iter, converged=True)
-    for _ in range(start.shape[0]):  # out of iterations, but no cluster need stay empty
+    state = without_empty(rows, state, settings)
+    return Descent(state, settings.max_iter, converged=state.shift <= settings.least_shift)
+
+
+def without_empty(rows: Rows, state: Clustering, settings: Settings) -> Clustering:
+    """Move the centres that have no rows, and no others."""
+    for _ in range(state.centres.shape[0]):
         if state.shift < inf:
             break
         state = divide(rows, refill(rows, state.centres, state.sums.weights <= 0), settings)
-    return Descent(state, settings.max_iter, converged=state.shift <= settings.least_shift)
+    return state
+
+
+def hartigan(X: Array, weights: Array | None, start: Descent, settings: Settings) -> Descent:
+    """Go on from a descent on host rows, until moving no single row would lower the error."""
+    from gpuclust.prototypes.transfer import transfer  # imports Numba
+
+    rows, centres = ResidentRows(X, weights), start.clustering.centres
+    moved = transfer(X, weights, rows.map(labels, centres), centres, settings.max_iter)
+    state = divide(rows, moved.means.astype(X.dtype), settings)
+    return Descent(state, start.n_iter + moved.n_passes, moved.converged)

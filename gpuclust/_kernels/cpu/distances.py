@@ -18,10 +18,10 @@ _STRIP_BYTES = 1 << 18
 _ROWS_TO_REPAY_PACKING = 256
 
 
-def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN, dtype: Any = None) -> Array:
+def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
     X, Y = frozen(X), frozen(Y)
     (n_rows, width), n_columns = X.shape, len(Y)
-    table = np.empty((n_rows, n_columns), X.dtype if dtype is None else dtype)
+    table = np.empty((n_rows, n_columns), X.dtype)
     limits = np.finfo(X.dtype)
     least = limits.smallest_normal / limits.eps
 

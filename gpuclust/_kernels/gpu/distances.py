@@ -1,7 +1,5 @@
 """The table of distances, a tile to each program."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -13,7 +11,7 @@ from gpuclust._kernels.gpu.gauges import TILE, gauged_tile, tile_arguments
 from gpuclust._kernels.gpu.tiles import row_range
 
 
-def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN, dtype: Any = None) -> Array:
+def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
     table = namespace(X).empty((len(X), len(Y)), dtype=X.dtype)
     arguments, constants = tile_arguments(X, Y, gauge)
     programs = triton.cdiv(len(X), TILE[0]) * triton.cdiv(len(Y), TILE[1])

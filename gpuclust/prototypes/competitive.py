@@ -1,0 +1,174 @@
+"""Competitive learning (Duda, Hart and Stork, 10.11).
+
+Each row gets a constant 1 appended and is scaled to length 1. The unit whose weights have the
+largest product with it wins, adds ``rate`` times the row, and is scaled to length 1 again.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from gpuclust._backend import Array, as_float64, namespace, row_chunks
+from gpuclust._checks import Seed, as_generator, one_of, real_number, share, whole_number
+from gpuclust._estimator import Estimator, warn_unconverged
+from gpuclust._job import Job
+from gpuclust._ops.projection import directions
+from gpuclust._progress import Progress, progress_bar
+from gpuclust.prototypes import assignment
+from gpuclust.prototypes.geometry import GEOMETRIES
+from gpuclust.prototypes.lloyd import Descent, Settings, divide, lloyd, without_empty
+from gpuclust.prototypes.starts import starting_centres
+
+# The usual distance from the mean after standardising. Against the constant 1 it sets how much of
+# the sphere the rows cover, and so how much their distances are bent.
+_RADIUS = 0.5
+_DRAWS_PER_UNIT = 50  # until the rate has halved
+
+
+class CompetitiveLearning(ClusterMixin, Estimator):
+    """Cluster by a winner-takes-all rule on augmented rows of unit length.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    learning_rate : float, default=0.1
+        At the first draw. It falls as one over the number of draws.
+    algorithm : {"online", "batch"}, default="online"
+        "online" takes one row at a time, on the host. "batch" moves each unit to the direction of
+        the sum of the rows that it wins, on either backend.
+    standardize : bool, default=True
+        Centre the rows and scale them as a whole first. False is the textbook form, whose result
+        depends on the origin and the unit.
+    init : {"k-means", "k-means++", "random"} or array of shape (n_clusters, n_features)
+    max_iter : int, default=300
+        The most passes over the rows.
+    tol, patience : float and int, default=5e-4 and 100
+        Stop once ``patience`` draws in a row, or one batch step, move the weights by under ``tol``.
+    verbose : bool, default=False
+    random_state : int, Generator, RandomState or None
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    weights_ : array of shape (n_clusters, n_features + 1)
+        Rows of length 1, with the constant's weight last.
+    cluster_centers_ : array of shape (n_clusters, n_features)
+        The points, in the units of X, that the weights stand for.
+    mean_, scale_ : array and float
+        Rows become ``(x - mean_) / scale_`` before the constant is appended.
+    labels_ : array of shape (n_samples,)
+    n_iter_ : int
+    backend_, kernels_ : str
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        learning_rate: float = 0.1,
+        algorithm: str = "online",
+        standardize: bool = True,
+        *,
+        init: str | Array = "k-means",
+        max_iter: int = 300,
+        tol: float = 5e-4,
+        patience: int = 100,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        backend: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.learning_rate = learning_rate
+        self.algorithm = algorithm
+        self.standardize = standardize
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.patience = patience
+        self.verbose = verbose
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. A row of weight 2 is drawn twice as often."""
+        count, max_iter = (
+            whole_number("n_clusters", self.n_clusters),
+            whole_number("max_iter", self.max_iter),
+        )
+        online = one_of("algorithm", self.algorithm, ("online", "batch")) == "online"
+        tol, rng = real_number("tol", self.tol), as_generator(self.random_state)
+        with (
+            self._fitting(X, sample_weight, 20 * count, on_host=online) as job,
+            progress_bar(
+                self.verbose, "competitive learning", "rate" if online else "error"
+            ) as progress,
+        ):
+            job.require_rows("n_clusters", count)
+            mean, self.scale_ = job.take(job.summary.mean * float(bool(self.standardize))), 1.0
+            if self.standardize:
+                self.scale_ = math.sqrt(job.summary.variance * job.rows.shape[1]) / _RADIUS or 1.0
+            start = self._augmented(starting_centres(job, self.init, count, rng), mean)
+            sphere = job.with_rows(self._augmented(job.X, mean))
+            settings = Settings(max_iter, tol**2, GEOMETRIES["cosine"])
+            if online:
+                result = self._online(sphere, start, settings, rng, progress)
+            else:
+                result = lloyd(sphere.rows, start, replace(settings, progress=progress))
+            weights = result.clustering.centres
+            self.mean_, self.weights_, self.n_iter_ = (
+                job.give(mean),
+                job.give(weights),
+                result.n_iter,
+            )
+            self.cluster_centers_ = job.give(weights[:, :-1] / weights[:, -1:] * self.scale_ + mean)
+            self.labels_ = job.give(sphere.rows.map(assignment.labels, weights))
+        if not result.converged:
+            warn_unconverged("Competitive learning", max_iter)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The winning unit for each row."""
+        with self._applying(X, "weights_") as job:
+            sphere = job.with_rows(self._augmented(job.X, job.take(self.mean_)))
+            return job.give(sphere.rows.map(assignment.labels, job.take(self.weights_)))
+
+    def _augmented(self, X: Array, mean: Array) -> Array:
+        """Thanks to the constant, even a row of zeros has a direction."""
+        xp = namespace(X)
+        units = xp.empty((X.shape[0], X.shape[1] + 1), dtype=X.dtype, device=X.device)
+        for part in row_chunks(X):
+            units[part, :-1], units[part, -1] = X[part, :] - mean, self.scale_
+            units[part, :] = directions(units[part, :])
+        return units
+
+    def _online(
+        self,
+        sphere: Job,
+        start: Array,
+        settings: Settings,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> Descent:
+        from gpuclust.prototypes.online import Learner  # imports Numba
+
+        rate, patience = (
+            share("learning_rate", self.learning_rate),
+            whole_number("patience", self.patience),
+        )
+        n_rows, learner = sphere.rows.shape[0], Learner(as_float64(start), unit_length=True)
+        # Few rows make few draws, and the rate must still fall far enough within them.
+        halving = min(
+            _DRAWS_PER_UNIT * len(start), n_rows * settings.max_iter * self.tol / rate / 4 or np.inf
+        )
+        n_draws = 0
+        for draws, numbers in learner.rounds(n_rows, settings.max_iter, sphere.weights, rng):
+            rates = rate / (1 + numbers / halving)
+            n_draws += learner.learn(sphere.X, draws, rates, tol=self.tol, patience=patience)
+            progress(rates[-1])
+            if learner.quiet_draws == patience:
+                break
+        state = divide(sphere.rows, sphere.take(learner.prototypes), settings)
+        alive = without_empty(sphere.rows, state, settings)
+        return Descent(alive, math.ceil(n_draws / n_rows), learner.quiet_draws == patience)

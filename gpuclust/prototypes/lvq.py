@@ -1,0 +1,272 @@
+"""Learning vector quantisation, LVQ1 (Kohonen, 2001).
+
+The prototype p nearest to a row x moves by +rate (x - p) if it has the row's class, and by
+-rate (x - p) if not.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, column_or_1d
+
+from gpuclust._backend import Array, constant, namespace, to_host
+from gpuclust._checks import Seed, as_generator, host_floats, one_of, share, whole_number
+from gpuclust._estimator import Estimator
+from gpuclust._job import Job
+from gpuclust._ops.group_sums import group_sums
+from gpuclust._progress import Progress, progress_bar, silent
+from gpuclust.metrics.labels import encode
+from gpuclust.prototypes import assignment
+from gpuclust.prototypes.starts import starting_centres
+
+# Where classes overlap, a prototype can win more wrong rows than right ones, and is then pushed
+# away without end. So none is pushed farther from its start than a share of the data's radius:
+# a small one if it starts amid all of its class, a large one if its start may be poor.
+_SHORT_LEASH, _LONG_LEASH = 0.25, 2.0
+
+
+class _Codebook(NamedTuple):
+    points: Array  # float64, on the host like the rest
+    classes: Array  # indexes into classes_
+    homes: Array
+    leash: float
+
+
+class LVQ(ClassifierMixin, Estimator):
+    """Classify by the nearest of a few learnt prototypes for each class.
+
+    Parameters
+    ----------
+    prototypes_per_class : int or sequence of int, default=1
+        A class with fewer rows gets one for each row.
+    learning_rate : float, default=0.03
+        It falls evenly to 0 over a ``fit``, and is constant in ``partial_fit``.
+    algorithm : {"online", "batch"}, default="online"
+        "online" takes one row at a time, on the host. "batch" adds up a pass's moves, on either
+        backend.
+    max_iter : int, default=20
+        Passes over the rows.
+    init, init_labels : arrays of shape (n_prototypes, n_features) and (n_prototypes,), optional
+        The starting prototypes and their classes. By default, k-means within each class.
+    shuffle : bool, default=True
+        Draw the rows of each pass of ``fit`` in a new order.
+    verbose : bool, default=False
+    random_state : int, Generator, RandomState or None
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    prototypes_ : array of shape (n_prototypes, n_features)
+    prototype_labels_, classes_ : NumPy array
+    n_iter_ : int
+    backend_, kernels_ : str
+    """
+
+    def __init__(
+        self,
+        prototypes_per_class: Any = 1,
+        learning_rate: float = 0.03,
+        algorithm: str = "online",
+        *,
+        max_iter: int = 20,
+        init: Array = None,
+        init_labels: Any = None,
+        shuffle: bool = True,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        backend: str = "auto",
+    ) -> None:
+        self.prototypes_per_class = prototypes_per_class
+        self.learning_rate = learning_rate
+        self.algorithm = algorithm
+        self.max_iter = max_iter
+        self.init = init
+        self.init_labels = init_labels
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the prototypes. A row of weight 2 is drawn twice as often."""
+        n_passes, rng = whole_number("max_iter", self.max_iter), as_generator(self.random_state)
+        with (
+            self._fitting(X, sample_weight, 10 * n_passes, on_host=self._is_online) as job,
+            progress_bar(self.verbose, "LVQ", "rate") as progress,
+        ):
+            y = _as_classes(y, job)
+            self._set_classes(y)
+            codes = self._codes(y, "y")
+            reach = _SHORT_LEASH if self.init is None else _LONG_LEASH
+            book = self._with_new_classes(job, codes, self._given_start(job), reach, rng)
+            self._train(
+                job, codes, book, n_passes, rng if self.shuffle else None, progress, fades=True
+            )
+            self.n_iter_ = n_passes
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over these rows, in order. A class gets its prototypes when it first appears.
+
+        ``classes``, on the first call, lists all that will appear; by default those of this ``y``.
+        """
+        resumes = hasattr(self, "prototypes_")
+        with self._fitting(X, sample_weight, 10, on_host=self._is_online, reset=not resumes) as job:
+            y = _as_classes(y, job)
+            if not resumes:
+                self._set_classes(y if classes is None else np.asarray(classes))
+            codes, book = self._codes(y, "y"), self._book if resumes else self._given_start(job)
+            book = self._with_new_classes(
+                job, codes, book, _LONG_LEASH, as_generator(self.random_state)
+            )
+            self._train(job, codes, book, 1, None, silent, fades=False)
+            self.n_iter_ = self.n_iter_ + 1 if resumes else 1
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The class of the nearest prototype. Classes that are not numbers come back in NumPy."""
+        with self._applying(X, "prototypes_") as job:
+            winners = to_host(job.rows.map(assignment.labels, job.take(self.prototypes_)))
+            classes = self.prototype_labels_[winners]
+            return job.give(classes) if classes.dtype.kind in "biuf" else classes
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        right = to_host(self.predict(X)) == column_or_1d(_on_host(y))
+        return float(
+            np.average(right, weights=None if sample_weight is None else host_floats(sample_weight))
+        )
+
+    @property
+    def _is_online(self) -> bool:
+        return one_of("algorithm", self.algorithm, ("online", "batch")) == "online"
+
+    def _set_classes(self, labels: Array) -> None:
+        if (self.init is None) != (self.init_labels is None):
+            raise ValueError("init and init_labels must be given together.")
+        given = [] if self.init_labels is None else [np.asarray(_on_host(self.init_labels))]
+        self.classes_ = np.unique(
+            np.concatenate([encode(labels, "y").names.astype(labels.dtype), *given])
+        )
+
+    def _codes(self, labels: Array, name: str) -> Array:
+        found, places = (
+            encode(labels, name),
+            {label: j for j, label in enumerate(self.classes_.tolist())},
+        )
+        if unknown := [label for label in found.names.tolist() if label not in places]:
+            raise ValueError(
+                f"{name} has labels {unknown} that are not among {self.classes_.tolist()}."
+            )
+        return np.array([places[label] for label in found.names.tolist()], np.int32)[found.codes]
+
+    def _given_start(self, job: Job) -> _Codebook:
+        points, classes = np.empty((0, job.rows.shape[1])), np.empty(0, np.int32)
+        if self.init is not None:
+            classes = self._codes(np.asarray(_on_host(self.init_labels)), "init_labels")
+            points = host_floats(job.take_points(self.init, "init", len(classes)))
+        return _Codebook(points, classes, points, 0.0)
+
+    def _with_new_classes(
+        self, job: Job, codes: Array, book: _Codebook, reach: float, rng: np.random.Generator
+    ) -> _Codebook:
+        """Prototypes for the classes that have none, and a leash long enough for these rows."""
+        wanted = np.ravel(self.prototypes_per_class).tolist()
+        if len(wanted) not in (1, len(self.classes_)):
+            raise ValueError(f"prototypes_per_class needs one number, or {len(self.classes_)}.")
+        wanted = [whole_number("prototypes_per_class", n) for n in wanted] * len(self.classes_)
+        weights = np.ones(len(codes)) if job.weights is None else to_host(job.weights)
+        xp, points, classes = job.site.xp, [book.points[:0]], [book.classes]
+        for code in np.setdiff1d(np.flatnonzero(np.bincount(codes, weights)), book.classes):
+            members = np.flatnonzero((codes == code) & (weights > 0))
+            X = xp.take(job.X, constant(members, job.X), axis=0)
+            own = job.with_rows(X, None if job.weights is None else constant(weights[members], X))
+            count = min(wanted[code], len(members))
+            start = (
+                own.summary.mean[None, :]
+                if count == 1
+                else starting_centres(own, "k-means", count, rng)
+            )
+            points.append(host_floats(start))
+            classes.append(np.full(count, code, np.int32))
+        homes = np.concatenate([book.homes, *points])
+        square = job.summary.variance * homes.shape[1] + homes.var(axis=0).sum()
+        leash = max(book.leash, reach * math.sqrt(square))
+        return _Codebook(
+            np.concatenate([book.points, *points]), np.concatenate(classes), homes, leash
+        )
+
+    def _train(
+        self,
+        job: Job,
+        codes: Array,
+        book: _Codebook,
+        n_passes: int,
+        rng: np.random.Generator | None,
+        progress: Progress,
+        fades: bool,
+    ) -> None:
+        rate, points = share("learning_rate", self.learning_rate), book.points
+        if self._is_online:
+            from gpuclust.prototypes.online import Learner, Teacher  # imports Numba
+
+            learner = Learner(points, False, teacher=Teacher(codes, *book[1:]))
+            for draws, numbers in learner.rounds(len(codes), n_passes, job.weights, rng):
+                rates = rate * (1 - fades * numbers / (len(codes) * n_passes))
+                learner.learn(job.X, draws, rates)
+                progress(rates[-1])
+            points = learner.prototypes
+        else:
+            points, codes = job.site.put(points), job.site.put(codes)
+            there = _Codebook(
+                points, job.site.put(book.classes), job.site.put(book.homes), book.leash
+            )
+            for done in range(n_passes):
+                points = _batch_step(
+                    job, codes, there._replace(points=points), rate, 1 - done / n_passes
+                )
+                progress(rate * (1 - done / n_passes))
+        self._book: _Codebook = book._replace(points=to_host(points))
+        self.prototypes_, self.prototype_labels_ = (
+            job.give(job.take(points)),
+            self.classes_[book.classes],
+        )
+
+
+def _batch_step(job: Job, codes: Array, book: _Codebook, rate: float, fade: float) -> Array:
+    """The mean of a prototype's moves, taken as far as that many single moves would go."""
+    xp, count = namespace(codes), book.points.shape[0]
+    winners = job.rows.map(assignment.labels, job.take(book.points))
+    sides = xp.where(xp.take(book.classes, winners) == codes, winners, winners + count)
+    sums = group_sums(job.X, sides, xp.concat([book.points] * 2), job.weights)
+    pull = sums.offsets[:count, :] - sums.offsets[count:, :]
+    won = (sums.weights[:count] + sums.weights[count:])[:, None]
+    reach = fade * (1 - (1 - rate) ** (won * (job.rows.shape[0] / job.summary.weight)))
+    strayed = book.points + reach * pull / xp.where(won > 0, won, 1.0) - book.homes
+
+    def radii(offsets: Array) -> Array:
+        return xp.sqrt(xp.vecdot(offsets, offsets))[:, None]
+
+    # Only pushes are held back: a prototype that wins mostly right rows goes where they are.
+    pushed = (sums.weights[count:] > sums.weights[:count])[:, None]
+    most = xp.maximum(radii(book.points - book.homes), book.leash)
+    held = pushed & (radii(strayed) > most)
+    return book.homes + strayed * xp.where(held, most / xp.where(held, radii(strayed), 1.0), 1.0)
+
+
+def _on_host(values: Any) -> Any:
+    return to_host(values) if hasattr(values, "__dlpack__") else values
+
+
+def _as_classes(y: Any, job: Job) -> Array:
+    if y is None:
+        raise ValueError("LVQ requires y to be passed, but the target y is None.")
+    y = column_or_1d(_on_host(y), warn=True)
+    encode(y, "y", job.rows.shape[0])
+    if y.dtype.kind == "f":
+        assert_all_finite(y, input_name="y")
+    check_classification_targets(y)
+    return y

@@ -1,0 +1,146 @@
+"""The estimator for the scatter criteria."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+
+from gpuclust._backend import Array, as_float64, constant, require_memory, serial_blas, to_host
+from gpuclust._checks import Seed, as_generator, one_of, whole_number
+from gpuclust._estimator import Estimator, warn_unconverged
+from gpuclust._job import Job
+from gpuclust._ops.group_sums import group_sums
+from gpuclust._ops.nearest import nearest
+from gpuclust._ops.projection import project
+from gpuclust._progress import progress_bar
+from gpuclust._rows import ResidentRows
+from gpuclust.prototypes import assignment
+from gpuclust.prototypes.lloyd import Settings, hartigan
+from gpuclust.prototypes.relocation import relocate, rough_centres
+from gpuclust.prototypes.scatter_search import ScatterSearch, whitening
+from gpuclust.prototypes.seeding import kmeans_plus_plus
+
+_LEAST_TRIAL_ROWS, _TRIAL_ROWS_PER_VALUE = 4096, 16
+
+
+class ScatterClustering(ClusterMixin, Estimator):
+    """Find the partition that is best by a criterion of the scatter matrices.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    criterion : {"determinant", "invariant", "trace"}, default="determinant"
+        Minimise det S_W, maximise tr(S_W^-1 S_B), or minimise tr S_W as k-means does. The first two
+        give the same partition after any invertible linear change of the columns.
+    algorithm : {"transfer", "batch"}, default="transfer"
+        "transfer" follows batch steps with moves of single rows, on the host. "batch" stops after
+        the batch steps, and runs on either backend.
+    n_init : int, default=20
+        Starts, which are tried on a sample of a large table. "trace" relocates centres instead.
+    max_iter : int, default=300
+        The most batch steps, and the most passes of transfers.
+    verbose : bool, default=False
+    random_state : int, Generator, RandomState or None
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    labels_ : array of shape (n_samples,)
+        After transfers, a row on a boundary may differ from ``predict``.
+    cluster_centers_ : array of shape (n_clusters, n_features)
+    criterion_ : float
+        For ``labels_``. Constant and collinear columns are left out of a determinant.
+    projection_ : array of shape (rank, n_features)
+        ``predict`` gives the nearest centre after this linear map.
+    n_iter_ : int
+    backend_, kernels_ : str
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        criterion: str = "determinant",
+        *,
+        algorithm: str = "transfer",
+        n_init: int = 20,
+        max_iter: int = 300,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        backend: str = "auto",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.criterion = criterion
+        self.algorithm = algorithm
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. A weight of 2 counts a row twice, though it moves as one."""
+        count, max_iter = (
+            whole_number("n_clusters", self.n_clusters),
+            whole_number("max_iter", self.max_iter),
+        )
+        criterion = one_of("criterion", self.criterion, ("determinant", "invariant", "trace"))
+        transfers = one_of("algorithm", self.algorithm, ("transfer", "batch")) == "transfer"
+        with (
+            self._fitting(X, sample_weight, 30 * count, on_host=transfers) as job,
+            progress_bar(self.verbose, "scatter", "loss") as progress,
+        ):
+            job.require_rows("n_clusters", count)
+            rng, width = as_generator(self.random_state), job.rows.shape[1]
+            if criterion == "trace":
+                settings = Settings(max_iter, 1e-6 * job.summary.variance, progress=progress)
+                result = relocate(job.rows, kmeans_plus_plus(job.rows, count, rng), settings, rng)
+                result = hartigan(job.X, job.weights, result, settings) if transfers else result
+                centres, self.criterion_ = result.clustering.centres, result.clustering.error
+                labels, self.projection_ = job.rows.map(assignment.labels, centres), None
+                self.n_iter_, converged = result.n_iter, result.converged
+            else:
+                require_memory(
+                    64 * width**2, job.X, f"The scatter of {width:,} columns", "Use PCA first."
+                )
+                search = ScatterSearch(criterion == "invariant", transfers, max_iter, progress)
+                labels, centres, converged = self._search(job, search, rng)
+            self.labels_, self.cluster_centers_ = job.give(labels), job.give(job.take(centres))
+        if not converged:
+            warn_unconverged("The search", max_iter)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The cluster that each row would harm the criterion least by joining."""
+        with self._applying(X, "cluster_centers_") as job:
+            rows, centres = job.X, job.take(self.cluster_centers_)
+            if self.projection_ is not None:
+                axes, origin = job.site.put(self.projection_), as_float64(centres[0, :])
+                rows, centres = (project(as_float64(A), origin, axes) for A in (rows, centres))
+            return job.give(nearest(rows, centres))
+
+    def _search(
+        self, job: Job, search: ScatterSearch, rng: np.random.Generator
+    ) -> tuple[Array, Array, bool]:
+        count, xp, (axes, log_total) = self.n_clusters, job.site.xp, whitening(job)
+        points = project(as_float64(job.X), job.summary.mean, constant(axes, job.X))
+        everything = ResidentRows(points, job.weights).draw(points.shape[0], rng)
+        size = max(_LEAST_TRIAL_ROWS, _TRIAL_ROWS_PER_VALUE * count * len(axes))
+        sample = ResidentRows(*everything).draw(size, rng)
+        rows, unit = ResidentRows(*sample), np.eye(len(axes))
+        finders = [rough_centres] + [kmeans_plus_plus] * (whole_number("n_init", self.n_init) - 1)
+        with serial_blas():
+            trials = (
+                search.descend(sample, to_host(find(rows, count, rng)), unit) for find in finders
+            )
+            best = min(trials, key=lambda trial: trial.loss)
+            if points.shape[0] > size:
+                best = search.descend(everything, best.means, best.metric)
+
+        with np.errstate(divide="ignore", over="ignore"):
+            log_determinant = np.log(best.strengths).sum() + log_total
+            value = np.sum(1 / best.strengths - 1) if search.invariant else np.exp(log_determinant)
+        self.criterion_, self.n_iter_ = float(value), best.n_iter
+        self.projection_ = job.give(best.metric @ axes)
+        anchors = xp.concat([job.summary.mean[None, :]] * count)
+        centres = anchors + group_sums(job.X, best.labels, anchors, job.weights).mean_offsets()
+        return best.labels, centres, best.converged

@@ -1,0 +1,221 @@
+"""The self-organising map estimator."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gpuclust._backend import Array, Placement, constant, namespace, require_memory, to_host
+from gpuclust._checks import (
+    Seed,
+    as_generator,
+    host_floats,
+    one_of,
+    real_number,
+    share,
+    whole_number,
+)
+from gpuclust._estimator import Estimator, Transformer
+from gpuclust._job import Job
+from gpuclust._ops.distances import EUCLIDEAN
+from gpuclust._ops.projection import directions
+from gpuclust._progress import progress_bar
+from gpuclust.prototypes import assignment
+from gpuclust.prototypes.geometry import unit_rows
+from gpuclust.prototypes.grid import Grid
+from gpuclust.prototypes.map_training import MapTrainer, principal_plane
+
+_LAST_WIDTHS = {"gaussian": 0.35, "bubble": 0.9}
+
+
+class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
+    """Fit a grid of units to the rows, such that neighbours on the grid win similar rows.
+
+    Parameters
+    ----------
+    shape : int, (int,) or (int, int), default=(10, 10)
+    algorithm : {"batch", "online"}, default="batch"
+        "online" takes one row at a time, on the host.
+    max_iter : int, default=30
+        Passes over the rows. The schedule is spread over all of them.
+    topology : {"rectangular", "hexagonal"}, default="rectangular"
+    neighborhood : {"gaussian", "bubble"}, default="gaussian"
+    normalize : bool, default=False
+        The textbook's form, with rows and units held to length 1.
+    init : {"pca", "random"} or array of shape (n_units, n_features), default="pca"
+    sigma, final_sigma : float, optional
+        The window's first and last width, in grid steps. By default a third of the longer side,
+        and 0.35 (for "bubble", 0.9). A wider last window gives a smoother map that fits less well.
+    learning_rate : float, default=0.5
+        For "online", at the first draw. It shrinks to a twenty-fifth.
+    verbose : bool, default=False
+    random_state : int, Generator, RandomState or None
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_units, n_features)
+        In row-major order of the grid.
+    positions_ : array of shape (n_units, 2)
+        How far down and across the grid each unit is.
+    labels_ : array of shape (n_samples,)
+    hits_ : array of the grid's shape
+        How many rows, or how much weight, each unit won.
+    n_iter_ : int
+    backend_, kernels_ : str
+    """
+
+    def __init__(
+        self,
+        shape: int | tuple[int, ...] = (10, 10),
+        algorithm: str = "batch",
+        *,
+        max_iter: int = 30,
+        topology: str = "rectangular",
+        neighborhood: str = "gaussian",
+        normalize: bool = False,
+        init: str | Array = "pca",
+        sigma: float | None = None,
+        final_sigma: float | None = None,
+        learning_rate: float = 0.5,
+        verbose: bool | int = False,
+        random_state: Seed = None,
+        backend: str = "auto",
+    ) -> None:
+        self.shape = shape
+        self.algorithm = algorithm
+        self.max_iter = max_iter
+        self.topology = topology
+        self.neighborhood = neighborhood
+        self.normalize = normalize
+        self.init = init
+        self.sigma = sigma
+        self.final_sigma = final_sigma
+        self.learning_rate = learning_rate
+        self.verbose = verbose
+        self.random_state = random_state
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train the map. A weight of 2 counts a row twice."""
+        grid, n_passes = self._grid, whole_number("max_iter", self.max_iter)
+        online = one_of("algorithm", self.algorithm, ("batch", "online")) == "online"
+        is_bubble = one_of("neighborhood", self.neighborhood, _LAST_WIDTHS) == "bubble"
+        rate, rng = share("learning_rate", self.learning_rate), as_generator(self.random_state)
+        with (
+            self._fitting(X, sample_weight, grid.size * n_passes, on_host=online) as job,
+            progress_bar(self.verbose, "SOM", "width" if online else "squared error") as progress,
+        ):
+            n_bytes = 96 * grid.size * (job.rows.shape[1] + 8)
+            require_memory(n_bytes, job.X, f"A map of {grid.size:,} units", "Use a smaller shape.")
+            job = self._embedded(job)
+            trainer = MapTrainer(
+                grid, is_bubble, bool(self.normalize), self._widths(), n_passes, progress
+            )
+            start = self._start(job, rng)
+            units = (
+                trainer.online(job, start, rate, rng)
+                if online
+                else trainer.in_batches(job.rows, start)
+            )
+            self.cluster_centers_, self.positions_ = (
+                job.give(units),
+                job.give(grid.positions().T.copy()),
+            )
+            self.labels_ = job.give(job.rows.map(assignment.labels, units))
+            self.hits_, self.n_iter_ = self._hits(job, units), n_passes
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The nearest unit to each row."""
+        with self._facing(X) as (job, units):
+            return job.give(job.rows.map(assignment.labels, units))
+
+    def transform(self, X: Any) -> Array:
+        """The (n_samples, n_units) distances from each row to each unit."""
+        with self._facing(X) as (job, units):
+            return job.give(job.rows.map(assignment.distance_table, units, EUCLIDEAN))
+
+    def hit_counts(self, X: Any) -> Array:
+        """How many rows each unit wins, in the grid's shape."""
+        with self._facing(X) as (job, units):
+            return self._hits(job, units)
+
+    def quantization_error(self, X: Any) -> float:
+        """The mean distance from a row to its unit."""
+        with self._facing(X) as (job, units):
+            return job.rows.fold(assignment.total_distance, units) / job.rows.shape[0]
+
+    def topographic_error(self, X: Any) -> float:
+        """The share of rows whose two nearest units do not touch on the grid."""
+        with self._facing(X) as (job, units):
+            pairs = to_host(job.rows.map(assignment.nearest_two, units))
+        return float(np.mean(~self._grid.are_adjacent(*pairs.T)))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the quantisation error, so that higher is better."""
+        return -self.quantization_error(X)
+
+    def u_matrix(self) -> Array:
+        """Each unit's mean distance to those that it touches. Ridges in it part the clusters."""
+        check_is_fitted(self, "cluster_centers_")
+        units, (first, second) = host_floats(self.cluster_centers_), self._grid.adjacent_pairs()
+        gaps, ends = np.linalg.norm(units[first] - units[second], axis=1), np.r_[first, second]
+        counts = np.maximum(np.bincount(ends, minlength=len(units)), 1)
+        heights = np.bincount(ends, np.r_[gaps, gaps], len(units)) / counts
+        return Placement.of(self.cluster_centers_).put(heights.reshape(self._sides))
+
+    @property
+    def _sides(self) -> tuple[int, ...]:
+        sides = np.atleast_1d(np.asarray(self.shape, object)).tolist()
+        if len(sides) not in (1, 2):
+            raise ValueError(f"shape must have one side or two, not {self.shape!r}.")
+        return tuple(whole_number("Each side in shape", side) for side in sides)
+
+    @property
+    def _grid(self) -> Grid:
+        topology = one_of("topology", self.topology, ("rectangular", "hexagonal"))
+        n_rows, n_columns = (1, *self._sides)[-2:]
+        return Grid(n_rows, n_columns, topology == "hexagonal")
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.cluster_centers_.shape[0])
+
+    def _widths(self) -> tuple[float, float]:
+        first = max(max(self._sides) / 3, 1.0) if self.sigma is None else self.sigma
+        first = real_number("sigma", first, least=0.01)
+        last = (
+            min(_LAST_WIDTHS[self.neighborhood], first)
+            if self.final_sigma is None
+            else self.final_sigma
+        )
+        return first, real_number("final_sigma", last, least=0.01)
+
+    def _embedded(self, job: Job) -> Job:
+        return job.with_rows(unit_rows(job.X)) if self.normalize else job
+
+    @contextmanager
+    def _facing(self, X: Any) -> Iterator[tuple[Job, Array]]:
+        with self._applying(X, "cluster_centers_") as job:
+            yield self._embedded(job), job.take(self.cluster_centers_)
+
+    def _start(self, job: Job, rng: np.random.Generator) -> Array:
+        grid = self._grid
+        if not isinstance(self.init, str):
+            units = job.take_points(self.init, "init", grid.size)
+        elif one_of("init", self.init, ("pca", "random")) == "pca":
+            units = principal_plane(job.rows, grid, rng)
+        else:
+            units = job.rows.draw_distinct(min(grid.size, job.rows.shape[0]), rng)
+            chosen = rng.permutation(grid.size) % units.shape[0]
+            units = namespace(units).take(units, constant(chosen, units), axis=0)
+        return directions(units) if self.normalize else units
+
+    def _hits(self, job: Job, units: Array) -> Array:
+        xp, hits = job.site.xp, job.rows.fold(assignment.cluster_sums, units).weights
+        hits = xp.astype(xp.round(hits), xp.int64) if job.weights is None else hits
+        return job.give(xp.reshape(hits, self._sides))
