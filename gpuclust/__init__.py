@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpuclust.prototypes.fuzzy import FuzzyCMeans
     from gpuclust.prototypes.kmeans import KMeans
     from gpuclust.prototypes.lvq import LVQ
+    from gpuclust.prototypes.minibatch import MiniBatchKMeans
     from gpuclust.prototypes.scatter_clustering import ScatterClustering
     from gpuclust.prototypes.som import SelfOrganizingMap
     from gpuclust.selection import sweep
@@ -37,6 +38,7 @@ __all__ = [
     "GaussianMixture",
     "JobTooLargeError",
     "KMeans",
+    "MiniBatchKMeans",
     "ScatterClustering",
     "SelfOrganizingMap",
     "SpectralClustering",
@@ -58,6 +60,7 @@ _HOMES = {
     "GaussianMixture": "mixtures.gaussian",
     "KMeans": "prototypes.kmeans",
     "LVQ": "prototypes.lvq",
+    "MiniBatchKMeans": "prototypes.minibatch",
     "PCA": "features.pca",
     "ScatterClustering": "prototypes.scatter_clustering",
     "SelfOrganizingMap": "prototypes.som",

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sized
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
+import array_api_compat as compat
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array, check_random_state
@@ -20,6 +21,10 @@ def as_table(data: Any, name: str = "X") -> Array:
         raise TypeError(
             f"{name} is sparse, and gpuclust works on dense data. Pass {name}.toarray(), or reduce "
             "it first with sklearn.decomposition.TruncatedSVD."
+        )
+    if compat.is_dask_array(data) and name != "init":
+        raise TypeError(
+            f"{name} is a Dask array, which is not computed unasked. Pass {name}.compute()."
         )
     if np.ma.is_masked(data):
         raise ValueError(f"{name} has masked values. Drop those rows or fill them in.")
@@ -54,7 +59,7 @@ def _host_table(data: Any, name: str) -> Array:
 def count_rows(data: Any) -> int:
     """Of a table that has not been checked yet, to judge the size of a job."""
     shape = getattr(data, "shape", None) or (len(data) if isinstance(data, Sized) else 1,)
-    return int(shape[0])
+    return 1 if math.isnan(shape[0]) else int(shape[0])
 
 
 def host_floats(values: Any) -> Array:

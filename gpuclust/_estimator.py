@@ -24,6 +24,7 @@ class Estimator(BaseEstimator):
         meetings: float,
         *,
         check_values: bool = True,
+        in_blocks: bool = False,
         on_host: bool = False,
         reset: bool = True,
     ) -> Iterator[Job]:
@@ -37,6 +38,7 @@ class Estimator(BaseEstimator):
             "numpy" if on_host else backend,
             meetings=meetings,
             sample_weight=sample_weight,
+            in_blocks=in_blocks and not on_host,
             check_values=check_values,
         ) as job:
             before = dict(vars(self))
@@ -46,16 +48,23 @@ class Estimator(BaseEstimator):
             except BaseException:
                 self.__dict__ = before
                 raise
-            self.backend_ = job.site.name
+            self.backend_ = job.backend
             self.kernels_ = "fused" if job.fused or on_host else "portable"
 
     @contextmanager
-    def _applying(self, X: Any, attribute: str, sample_weight: Any = None) -> Iterator[Job]:
+    def _applying(
+        self, X: Any, attribute: str, sample_weight: Any = None, in_blocks: bool = True
+    ) -> Iterator[Job]:
         """The job of a method that compares rows with the fitted points in ``attribute``."""
         check_is_fitted(self, attribute)
         points: Array = getattr(self, attribute)
         with start_job(
-            X, self.backend, meetings=points.shape[0], sample_weight=sample_weight, like=points
+            X,
+            self.backend,
+            meetings=points.shape[0],
+            sample_weight=sample_weight,
+            like=points,
+            in_blocks=in_blocks,
         ) as job:
             self._match_columns(X, job, reset=False)
             yield job
@@ -63,10 +72,10 @@ class Estimator(BaseEstimator):
     def _match_columns(self, X: Any, job: Job, reset: bool) -> None:
         validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
         if reset:
-            self.n_features_in_: int = job.rows.shape[1]
-        elif job.rows.shape[1] != self.n_features_in_:
+            self.n_features_in_: int = job.rows.like.shape[1]
+        elif job.rows.like.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {job.rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {job.rows.like.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
 

@@ -1,33 +1,54 @@
 """One public call, from the caller's table to results in the caller's kind of array."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from gpuclust._backend import BACKENDS, Array, Placement, as_float64, place, read
+import array_api_compat as compat
+import numpy as np
+
+from gpuclust._backend import BACKENDS, Array, Placement, as_float64, place
 from gpuclust._checks import as_table, as_weights, one_of
 from gpuclust._ops.forms import pair_work, watch_forms
-from gpuclust._rows import ResidentRows, Rows
+from gpuclust._rows import ResidentRows, Rows, sources
+from gpuclust._rows.blocked import BlockedRows
 from gpuclust._rows.columns import Columns, survey_columns
 from gpuclust._rows.summary import Summary, summarise
 
 
 @dataclass(frozen=True)
 class Job:
-    """Checked rows, in the place where the work is done."""
+    """Rows, and the place where their parameters are worked on."""
 
-    X: Array
-    weights: Array | None
     rows: Rows
     site: Placement
     home: Placement
     fused: set[str]
 
+    @property
+    def X(self) -> Array:
+        """All the rows, for the steps that need them at once."""
+        if not isinstance(self.rows, ResidentRows):
+            raise TypeError(sources.WHOLE_ONLY.format(what="read in blocks", how="numpy.array(X)"))
+        return self.rows.block.X
+
+    @property
+    def weights(self) -> Array | None:
+        return self.rows.weights
+
+    @property
+    def backend(self) -> str:
+        """Where the rows were worked on."""
+        return "+".join(sorted(getattr(self.rows, "sites", None) or [self.site.name]))
+
     @cached_property
     def summary(self) -> Summary:
         """Raises if the values are bad."""
+        if isinstance(self.rows, BlockedRows):
+            self.rows.checked = True
         return summarise(self.rows)
 
     @cached_property
@@ -37,27 +58,16 @@ class Job:
     @property
     def suits_float32(self) -> bool:
         """Whether the rows are float32, and their squared gaps are well within its range."""
-        return bool(self.X.dtype == self.site.xp.float32) and self.columns.suit_float32()
+        return bool(self.rows.like.dtype == self.site.xp.float32) and self.columns.suit_float32()
 
-    def take(self, parameters: Array) -> Array:
-        """Parameters from anywhere, beside the rows and in their dtype."""
-        return self.site.put(parameters, self.X.dtype)
-
-    def weighted_sum(self, values: Array) -> float:
-        """Of one value for each row."""
-        values = as_float64(values)
-        return read(self.site.xp.sum(values if self.weights is None else values * self.weights))[0]
-
-    def with_rows(self, X: Array, *weights: Array | None) -> "Job":
-        """The same job on other rows, with the same weights unless others follow."""
-        if X is self.X:
-            return self
-        (own,) = weights or (self.weights,)
-        return replace(self, X=X, weights=own, rows=ResidentRows(X, own))
+    def changed(self, change: Callable[[Array], Array]) -> "Job":
+        """The same job on ``change(rows)``, which treats each row by itself."""
+        rows = self.rows.changed(change)
+        return self if rows is self.rows else replace(self, rows=rows)
 
     def widened(self) -> "Job":
-        """The same job on a float64 copy of the rows."""
-        return self.with_rows(as_float64(self.X))
+        """The same job in float64."""
+        return self if self.rows.like.dtype == self.site.xp.float64 else self.changed(as_float64)
 
     def require_rows(self, name: str, count: int) -> None:
         if count > self.rows.shape[0]:
@@ -65,6 +75,10 @@ class Job:
                 f"n_samples={self.rows.shape[0]} should be >= {name}={count}: there cannot be "
                 "more clusters than rows."
             )
+
+    def take(self, parameters: Array) -> Array:
+        """Parameters from anywhere, beside the rows and in their dtype."""
+        return self.site.put(parameters, self.rows.like.dtype)
 
     def take_points(self, points: Any, name: str, count: int) -> Array:
         """A checked copy of the ``count`` starting points that the user gave."""
@@ -79,7 +93,7 @@ class Job:
 
     def give(self, result: Array) -> Array:
         """A result as the kind of array that the caller passed in."""
-        return self.home.put(result)
+        return result if compat.is_dask_array(result) else self.home.put(result)
 
 
 @contextmanager
@@ -90,23 +104,39 @@ def start_job(
     meetings: float,
     sample_weight: Any = None,
     like: Array = None,
+    in_blocks: bool = False,
     check_values: bool = True,
 ) -> Iterator[Job]:
     """Check ``data`` and move it to the backend.
 
     ``meetings`` is about how many points each row will be compared with in all. Float32 rows are
-    widened if the parameters that they will meet, ``like``, are float64. A job
-    that will meet bad values in a pass of its own can do without ``check_values``.
+    widened if the parameters that they will meet, ``like``, are float64. A job that reaches its
+    rows only through `Rows` can take them ``in_blocks``. One that will meet bad values in a pass of
+    its own can do without ``check_values``.
     """
-    one_of("backend", backend, BACKENDS)
-    X = as_table(data)
-    weights = as_weights(sample_weight, X.shape[0])
-    site = place(X, backend, pair_work(X.shape[0], int(meetings), X.shape[1]))
+    data = np.load(data, mmap_mode="r") if isinstance(data, Path) or _names_a_file(data) else data
+    widen = like is not None and Placement.of(like).xp.finfo(like.dtype).bits == 64
+    wishes = one_of("backend", backend, BACKENDS), int(meetings), widen, in_blocks
+    rows: Any
+    if compat.is_dask_array(data):
+        rows, site = sources.open_dask(data, *wishes), Placement()
+    else:
+        rows, site = sources.open_stream(data, *wishes)
+    if rows is None:
+        X = as_table(data)
+        site = site or place(X, backend, pair_work(X.shape[0], int(meetings), X.shape[1]))
+        weights = as_weights(sample_weight, X.shape[0])
+        X = site.put(X, site.xp.float64 if widen else None)
+        rows = ResidentRows(X, None if weights is None else site.put(weights))
+    elif sample_weight is not None:
+        rows.weights = as_weights(sample_weight, rows.shape[0])
+
     with site.active(), watch_forms() as fused:
-        wider = like is not None and Placement.of(like).xp.finfo(like.dtype).bits == 64
-        X = site.put(X, site.xp.float64 if wider else None)
-        weights = None if weights is None else site.put(weights)
-        job = Job(X, weights, ResidentRows(X, weights), site, Placement.of(data), fused)
-        if check_values:
+        job = Job(rows, site, Placement.of(data), fused)
+        if check_values and isinstance(rows, ResidentRows):  # blocks are checked as they are read
             _ = job.summary
         yield job
+
+
+def _names_a_file(data: Any) -> bool:
+    return isinstance(data, str) and data.endswith(".npy")

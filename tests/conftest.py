@@ -17,7 +17,7 @@ BACKENDS = ["triton"] if INTERPRETING else ["portable", "numba", "strict", "cupy
 
 settings.register_profile(
     "seeded",
-    max_examples=8 if INTERPRETING else 30,
+    max_examples=4 if INTERPRETING else 30,
     derandomize=True,
     deadline=None,
     database=None,

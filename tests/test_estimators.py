@@ -24,6 +24,7 @@ from gpuclust import (
     GaussianMixture,
     JobTooLargeError,
     KMeans,
+    MiniBatchKMeans,
     ScatterClustering,
     SelfOrganizingMap,
     SpectralClustering,
@@ -34,6 +35,7 @@ from tests.support import assert_same_partition, blobs
 ESTIMATORS = [
     KMeans(3, random_state=0),
     FuzzyCMeans(3, random_state=0),
+    MiniBatchKMeans(3, random_state=0),
     GaussianMixture(3, random_state=0),
     CompetitiveLearning(3, random_state=0),
     ScatterClustering(3, "trace", random_state=0),

@@ -19,6 +19,11 @@ def _sklearn_lloyd(problem: Problem) -> Call:
     return _sklearn_kmeans(problem, init=problem.start, max_iter=problem.iterations, tol=0)
 
 
+def _sklearn_minibatch(problem: Problem) -> Call:
+    model = cluster.MiniBatchKMeans(problem.k, random_state=0)
+    return lambda: model.fit(problem.X).cluster_centers_
+
+
 def _faiss_lloyd(problem: Problem) -> Call:
     import faiss
 
@@ -79,6 +84,7 @@ PEERS = {
         Peer("flash-kmeans", "flash_kmeans", partial(_torch_lloyd, "flash_kmeans"), SINGLE, True),
     ],
     "kmeans": [Peer("scikit-learn", "sklearn", _sklearn_kmeans)],
+    "minibatch": [Peer("scikit-learn", "sklearn", _sklearn_minibatch)],
     "kmeans-small": [
         Peer("scikit-learn n_init=10", "sklearn", partial(_sklearn_kmeans, n_init=10))
     ],

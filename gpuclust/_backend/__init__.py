@@ -17,7 +17,7 @@ from gpuclust._backend.arrays import (
 )
 from gpuclust._backend.fallback import fall_back, warn
 from gpuclust._backend.linalg import cholesky, serial_blas, thread_pools
-from gpuclust._backend.memory import require_memory
+from gpuclust._backend.memory import free_host_bytes, require_memory
 from gpuclust._backend.placement import BACKENDS, Placement, device_array, place
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "constant",
     "device_array",
     "fall_back",
+    "free_host_bytes",
     "is_host",
     "may_be_any",
     "namespace",

@@ -38,6 +38,8 @@ def to_host(array: Array) -> Array:
         return array
     if compat.is_cupy_array(array):
         return array.get()
+    if compat.is_dask_array(array):
+        return to_host(array.compute())
     return np.from_dlpack(array, device="cpu")
 
 

@@ -10,12 +10,16 @@ from gpuclust.exceptions import JobTooLargeError
 _NOT_WORTH_ASKING = 1 << 26
 
 
+def free_host_bytes() -> int:
+    return psutil.virtual_memory().available
+
+
 def require_memory(n_bytes: int, like: Array, what: str, advice: str) -> None:
     """Raise unless ``n_bytes`` are free on the device of ``like``."""
     if n_bytes < _NOT_WORTH_ASKING:
         return
     on_gpu = compat.is_cupy_array(like)
-    free = gpu.free_bytes(like.device) if on_gpu else psutil.virtual_memory().available
+    free = gpu.free_bytes(like.device) if on_gpu else free_host_bytes()
     if n_bytes > free:
         raise JobTooLargeError(
             f"{what} needs {n_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB of "

@@ -43,6 +43,10 @@ class Placement:
         """CuPy launches on its current device, whichever one the arrays are on."""
         return self.device if self.name == "cupy" else nullcontext()
 
+    def has_room_for(self, n_bytes: int) -> bool:
+        """For this many bytes of rows from the host."""
+        return self.xp is np or _GPU_BYTES_PER_INPUT_BYTE * n_bytes <= gpu.free_bytes(self.device)
+
     def put(self, array: Array, dtype: Any = None) -> Array:
         """``array`` in this place, copied only if it has to be."""
         source = Placement.of(array)
@@ -69,8 +73,8 @@ def device_array(data: Any) -> Array | None:
     return None
 
 
-def place(X: Array, backend: str, work: float) -> Placement:
-    """Choose where to do about ``work`` multiply-adds on ``X``."""
+def place(X: Array, backend: str, work: float, in_blocks: bool = False) -> Placement:
+    """Choose where to do about ``work`` multiply-adds on ``X``, whole or ``in_blocks``."""
     here = Placement.of(X)
     if backend == "numpy":
         return Placement()
@@ -83,10 +87,9 @@ def place(X: Array, backend: str, work: float) -> Placement:
         return Placement()
 
     card = Placement(*gpu.current())
-    needed = _GPU_BYTES_PER_INPUT_BYTE * X.size * here.xp.finfo(X.dtype).bits // 8
-    free = gpu.free_bytes(card.device)
-    if needed <= free:
+    if in_blocks or card.has_room_for(n_bytes := X.size * here.xp.finfo(X.dtype).bits // 8):
         return card
+    needed, free = _GPU_BYTES_PER_INPUT_BYTE * n_bytes, gpu.free_bytes(card.device)
     if backend == "auto":
         return here
     raise JobTooLargeError(

@@ -52,6 +52,7 @@ CPU_TASKS = [
     *_each_kind("kmeans", 100_000, 5, 8, 1),
     *_each_kind("kmeans", 200_000, 50, 100, 1),
     Task("kmeans-small", "blobs", 150, 4, 3, 1, "float64"),
+    *_each_kind("minibatch", 300_000, 20, 50, 2),
     *_each_kind("em-full", 200_000, 16, 32, 15),
     Task("em-full", "noise", 200_000, 16, 32, 8, "float64"),
     Task("em-full", "embedding", 20_000, 250, 8, 2),

@@ -59,13 +59,17 @@ def operation(
                 # Overflow only sends an entry to the exact recheck.
                 with np.errstate(all="ignore"):
                     return portable(X, *args, **kwargs)
-            if (used := _forms_used.get()) is not None:
-                used.add(hardware)
+            note_forms({hardware})
             return _fused_form(portable, hardware)(X, *args, **kwargs)
 
         return cast(Form, dispatch)
 
     return decorate
+
+
+def note_forms(hardware: set[str]) -> None:
+    if (used := _forms_used.get()) is not None:
+        used.update(hardware)
 
 
 @contextmanager

@@ -51,6 +51,7 @@ def soft_sums(
     if weights is None:
         return SoftSums(*soft_totals(X, components, anchors, None, squares))
     peak = namespace(X).max(weights)  # the fused forms weight rows in the dtype of X
+    peak = namespace(X).where(peak > 0, peak, 1.0)
     totals = soft_totals(X, components, anchors, weights / peak, squares)
     return SoftSums(*(peak * total for total in totals))
 

@@ -19,6 +19,7 @@ class Block:
 
     X: Array
     weights: Array | None = None  # float64; None stands for all ones
+    labels: Array | None = None  # int32
 
     @cached_property
     def partition(self) -> Partition:
@@ -44,8 +45,20 @@ class Rows(Protocol):
     def shape(self) -> tuple[int, int]: ...
 
     @property
-    def first(self) -> Array:
-        """The first row, (1, d). Its dtype and device are those that parameters should have."""
+    def like(self) -> Array:
+        """A (1, d) array with the dtype and device that parameters should have."""
+
+    @property
+    def weights(self) -> Array | None: ...
+
+    def changed(self, change: Callable[[Array], Array]) -> "Rows":
+        """``change(X)``, which treats each row by itself."""
+
+    def labelled(self, labels: Array) -> "Rows":
+        """The same rows, whose blocks carry these host labels."""
+
+    def take(self, indexes: Array) -> Array:
+        """The rows at host ``indexes``."""
 
     def fold(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
         """``function(block, *args)`` for every block, added up in row order."""

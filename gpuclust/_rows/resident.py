@@ -11,41 +11,74 @@ from gpuclust._rows.block import Block, Sample, Statistics
 
 
 class ResidentRows:
-    def __init__(self, X: Array, weights: Array | None = None) -> None:
-        self._block = Block(X, weights)
+    def __init__(self, X: Array, weights: Array | None = None, labels: Array | None = None) -> None:
+        self.block = Block(X, weights, labels)
         self.shape: tuple[int, int] = X.shape
-        self.first = X[:1, :]
+        self.like, self.weights = X[:1, :], weights
 
     def fold(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
-        return function(self._block, *args)
+        return function(self.block, *args)
 
     def map(self, function: Callable[..., Array], *args: Any) -> Array:
-        return function(self._block, *args)
+        return function(self.block, *args)
+
+    def changed(self, change: Callable[[Array], Array]) -> "ResidentRows":
+        X = change(self.block.X)
+        return self if X is self.block.X else ResidentRows(X, self.weights, self.block.labels)
+
+    def labelled(self, labels: Array) -> "ResidentRows":
+        return ResidentRows(self.block.X, self.weights, constant(labels, self.like))
+
+    def take(self, indexes: Array) -> Array:
+        return namespace(self.like).take(self.block.X, constant(indexes, self.like), axis=0)
 
     def draw(
-        self,
-        count: int,
-        rng: np.random.Generator,
-        importance: Callable[..., Array] | None = None,
-        *args: Any,
+        self, count: int, rng: np.random.Generator, importance: Any = None, *args: Any
     ) -> Sample:
-        block, xp = self._block, namespace(self.first)
-        ones = xp.broadcast_to(constant(1.0, block.X), self.shape[:1])
         if self.shape[0] <= count:
-            return Sample(block.X, block.weighted(ones))
-        scores = importance(block, *args) if importance else ones
-        # One draw from each of `count` equal shares: an even sample, read in row order.
-        shares = (np.arange(1, count + 1) - rng.random(count)) / count
-        chosen, total = pick(block.weighted(scores), shares)
-        scores = xp.take(scores, chosen) if importance else ones[:count]
-        weights = total / count / xp.where(scores > 0, scores, xp.inf)
-        return Sample(xp.take(block.X, chosen, axis=0), weights)
+            return Sample(self.block.X, self.block.weighted(chances(self.block, None, ())))
+        return draw_from(self.block, even_shares(count, rng), None, importance, args)
 
     def draw_distinct(self, count: int, rng: np.random.Generator) -> Array:
-        X, weights = self._block.X, self._block.weights
-        if weights is None:
-            chosen = rng.choice(X.shape[0], count, replace=False)
-        else:  # the first arrivals in a race of exponential clocks
-            speeds = to_host(weights) / rng.standard_exponential(X.shape[0])
-            chosen = np.argpartition(-speeds, count - 1)[:count]
-        return namespace(X).take(X, constant(chosen, X), axis=0)
+        weights = None if self.weights is None else to_host(self.weights)
+        return self.take(distinct_indexes(self.shape[0], weights, count, rng))
+
+
+def even_shares(count: int, rng: np.random.Generator) -> Array:
+    """One draw from each of ``count`` equal parts of (0, 1]: an even sample, in row order."""
+    return (np.arange(1, count + 1) - rng.random(count)) / count
+
+
+def chances(block: Block, importance: Any, args: tuple[Any, ...]) -> Array:
+    """Before weights."""
+    if importance:
+        return importance(block, *args)
+    return namespace(block.X).broadcast_to(constant(1.0, block.X), block.X.shape[:1])
+
+
+def draw_from(
+    block: Block, shares: Array, mass: float | None, importance: Any, args: tuple[Any, ...]
+) -> Sample:
+    """The rows at ``shares`` of the block's chance. Each stands for ``mass`` of all the chance."""
+    xp, scores, shares = namespace(block.X), chances(block, importance, args), to_host(shares)
+    if importance or block.weights is not None:
+        chosen, total = pick(block.weighted(scores), shares)
+    else:
+        total = block.X.shape[0]
+        chosen = constant(np.ceil(shares * total).astype(np.int64) - 1, block.X)
+    scores = (
+        xp.take(scores, chosen)
+        if importance
+        else scores[:1] + xp.zeros_like(constant(shares, scores))
+    )
+    mass = total / len(shares) if mass is None else float(mass)
+    return Sample(xp.take(block.X, chosen, axis=0), mass / xp.where(scores > 0, scores, xp.inf))
+
+
+def distinct_indexes(
+    n_rows: int, weights: Array | None, count: int, rng: np.random.Generator
+) -> Array:
+    if weights is None:
+        return rng.choice(n_rows, count, replace=False)
+    # The first arrivals in a race of exponential clocks.
+    return np.argpartition(-weights / rng.standard_exponential(n_rows), count - 1)[:count]

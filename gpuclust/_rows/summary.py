@@ -22,7 +22,10 @@ class Summary(NamedTuple):
 @np.errstate(all="ignore")
 def summarise(rows: Rows, name: str = "X") -> Summary:
     """Raises ValueError unless the values are finite and their distances can be squared."""
-    anchor = rows.fold(_heaviest_row)[0]
+    heaviest = (
+        0 if rows.weights is None else int(read(namespace(rows.weights).argmax(rows.weights))[0])
+    )
+    anchor = as_float64(rows.take(np.array([heaviest])))
     sums = rows.fold(overall_sums, anchor)
     about_mean = sums.shifted(sums.mean_offsets())
     weight, raw, squares = read(sums.weights[0], sums.squares[0], about_mean.squares[0])
@@ -31,13 +34,6 @@ def summarise(rows: Rows, name: str = "X") -> Summary:
     return Summary(
         weight, max(squares, 0.0) / weight / rows.shape[1], (anchor + sums.mean_offsets())[0, :]
     )
-
-
-def _heaviest_row(block: Block) -> list[Array]:
-    if block.weights is None:
-        return [as_float64(block.X[:1, :])]
-    xp = namespace(block.X)
-    return [as_float64(xp.take(block.X, xp.argmax(block.weights, keepdims=True), axis=0))]
 
 
 def overall_sums(block: Block, anchor: Array) -> GroupSums:

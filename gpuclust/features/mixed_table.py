@@ -4,6 +4,7 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any, NamedTuple
 
+import array_api_compat as compat
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
@@ -52,6 +53,8 @@ def read_columns(X: Any) -> list[Column]:
     """Of a pandas or polars frame, an array, or a list of rows."""
     if scipy.sparse.issparse(X):
         raise TypeError("X is sparse, and gpuclust works on dense data. Pass X.toarray().")
+    if compat.is_dask_array(X):
+        raise TypeError("X is a Dask array, which is not computed unasked. Pass X.compute().")
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         if 0 in frame.shape:

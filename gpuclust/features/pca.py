@@ -73,12 +73,12 @@ class PCA(Transformer, Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the axes. A weight of 2 counts a row twice."""
         meetings = (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1
-        with self._fitting(X, sample_weight, meetings, check_values=False) as job:
+        with self._fitting(X, sample_weight, meetings, in_blocks=True, check_values=False) as job:
             found, count = self._decompose(job)
             (squares, axes), (weight,), xp = found.leading(count), read(found.weight), job.site.xp
             variances = squares / (weight - 1 if weight > 1 else weight)
             narrow = variances[0] == 0 or 1e-30 < variances[0] < 1e30
-            dtype = job.X.dtype if narrow else xp.float64
+            dtype = job.rows.like.dtype if narrow else xp.float64
 
             def give(values: Array) -> Array:
                 return job.give(job.site.put(values, dtype))
@@ -106,13 +106,13 @@ class PCA(Transformer, Estimator):
         """The rows that have these coordinates."""
         check_is_fitted(self, "components_")
         like = self.components_
-        with start_job(X, self.backend, meetings=self.n_features_in_, like=like) as job:
-            if job.X.shape[1] != self.n_components_:
-                raise ValueError(f"X has {job.X.shape[1]} columns, not {self.n_components_}.")
+        with start_job(
+            X, self.backend, meetings=self.n_features_in_, like=like, in_blocks=True
+        ) as job:
+            if (width := job.rows.like.shape[1]) != self.n_components_:
+                raise ValueError(f"X has {width} columns, not {self.n_components_}.")
             axes = job.take(like) * (self._deviations(job)[:, None] if self.whiten else 1)
-            rows = job.X @ axes
-            rows += job.take(self.mean_)
-            return job.give(rows)
+            return job.give(job.rows.map(_restore, job.take(self.mean_), axes))
 
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA: the kept axes, and even noise in all others."""
@@ -125,21 +125,9 @@ class PCA(Transformer, Estimator):
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA (Tipping and Bishop, 1999)."""
         with self._applying(X, "components_") as job:
-            xp, (count, width) = job.site.xp, self.components_.shape
-            mean, axes, variances = (
-                as_float64(job.take(p))
-                for p in (self.mean_, self.components_, self.explained_variance_)
-            )
-            noise, squares = self._noise_precision(), []
-            for part in row_chunks(job.X):
-                gaps = job.X[part, :] - mean
-                along = gaps @ axes.T
-                across = gaps - along @ axes
-                squares.append(along**2 @ (1 / variances) + noise * xp.vecdot(across, across))
-            volume = xp.sum(xp.log(variances)) - (width - count) * math.log(noise or 1)
-            return job.give(
-                job.take(-(xp.concat(squares) + volume + width * math.log(2 * math.pi)) / 2)
-            )
+            parts = self.mean_, self.components_, self.explained_variance_
+            model = (as_float64(job.take(part)) for part in parts)
+            return job.give(job.rows.map(_log_likelihoods, *model, self._noise_precision()))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
@@ -151,7 +139,7 @@ class PCA(Transformer, Estimator):
 
     def _decompose(self, job: Job) -> tuple[Axes, int]:
         """The fastest route that gets all the wanted variances right, and how many those are."""
-        (n_rows, width), eps = job.rows.shape, float(job.site.xp.finfo(job.X.dtype).eps)
+        (n_rows, width), eps = job.rows.shape, float(job.site.xp.finfo(job.rows.like.dtype).eps)
         by_svd = one_of("svd_solver", self.svd_solver, _SOLVERS) == "full"
         if self.n_components != "mle":
             self._count(np.ones(min(n_rows, width)), job)  # an impossible count fails at once
@@ -212,9 +200,32 @@ class PCA(Transformer, Estimator):
 
 
 def _most_if_repeated(job: Job) -> int:
-    count, weight = read(job.site.xp.count_nonzero(job.weights), job.site.xp.sum(job.weights))
+    xp = namespace(job.weights)
+    count, weight = read(xp.count_nonzero(job.weights), xp.sum(job.weights))
     return int(min(max(count, weight), job.rows.shape[1]))
 
 
 def _project(block: Block, mean: Array, axes: Array) -> Array:
     return project(block.X, mean, axes)
+
+
+def _restore(block: Block, mean: Array, axes: Array) -> Array:
+    rows = block.X @ axes
+    rows += mean
+    return rows
+
+
+def _log_likelihoods(
+    block: Block, mean: Array, axes: Array, variances: Array, noise: float
+) -> Array:
+    """``noise`` is the precision off the axes."""
+    xp, (count, width), squares = namespace(axes), axes.shape, []
+    for part in row_chunks(block.X):
+        gaps = block.X[part, :] - mean
+        along = gaps @ axes.T
+        across = gaps - along @ axes
+        squares.append(along**2 @ (1 / variances) + noise * xp.vecdot(across, across))
+    volume = xp.sum(xp.log(variances)) - (width - count) * math.log(noise or 1)
+    return xp.astype(
+        -(xp.concat(squares) + volume + width * math.log(2 * math.pi)) / 2, block.X.dtype
+    )

@@ -57,8 +57,8 @@ def of_tall_table(rows: Rows, in_float64: bool) -> Axes | None:
 
     None if that matrix is not finite, or may have underflowed.
     """
-    xp, width = namespace(rows.first), rows.shape[1]
-    require_memory(48 * width**2, rows.first, f"PCA of {width:,} columns", "Use fewer columns.")
+    xp, width = namespace(rows.like), rows.shape[1]
+    require_memory(48 * width**2, rows.like, f"PCA of {width:,} columns", "Use fewer columns.")
     sample = rows.draw(_ANCHOR_ROWS, np.random.default_rng(0))
     anchor = central_point(sample.X[sample.weights > 0])[None, :]
     if in_float64:

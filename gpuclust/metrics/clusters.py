@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, namespace
+from gpuclust._backend import Array, as_float64, chunks, constant
 from gpuclust._checks import count_rows
 from gpuclust._job import Job, start_job
 from gpuclust._ops.group_sums import GroupSums, group_sums
 from gpuclust._ops.kernel_apply import label_reductions, reduced_by_label
+from gpuclust._rows import Block, Rows
 from gpuclust.metrics.labels import Labels, encode
 from gpuclust.metrics.metric import Metric, resolve
 from gpuclust.metrics.precomputed import check_distances
@@ -42,9 +44,10 @@ class Clusters:
     def count(self) -> int:
         return len(self.labels.names)
 
-    @property
-    def codes(self) -> Array:
-        return constant(self.labels.codes, self.job.X)
+    @cached_property
+    def rows(self) -> Rows:
+        """Their blocks carry the codes of the labels."""
+        return self.job.rows.labelled(self.labels.codes)
 
     def require_several(self, index: str, with_spread: bool = True) -> None:
         most = len(self.labels.codes) - with_spread
@@ -56,10 +59,10 @@ class Clusters:
 
     def means(self) -> tuple[Array, GroupSums]:
         """The float64 means, and each cluster's sums about its mean."""
-        X, members = self.job.X, np.empty(self.count, np.int64)
-        members[self.labels.codes] = np.arange(X.shape[0])
-        anchors = as_float64(namespace(X).take(X, constant(members, X), axis=0))
-        sums = group_sums(X, self.codes, anchors, self.job.weights)
+        members = np.empty(self.count, np.int64)
+        members[self.labels.codes] = np.arange(len(self.labels.codes))
+        anchors = as_float64(self.rows.take(members))
+        sums = self.rows.fold(_sums_by_label, anchors)
         steps = sums.mean_offsets()
         return anchors + steps, sums.shifted(steps)
 
@@ -101,10 +104,19 @@ def open_clusters(
     **metric_options: Any,
 ) -> Iterator[Clusters]:
     meetings = count_rows(X) if all_pairs else 1
-    with start_job(X, backend, meetings=meetings, sample_weight=sample_weight) as job:
-        encoded = encode(labels, "labels", job.X.shape[0])
+    with start_job(
+        X, backend, meetings=meetings, sample_weight=sample_weight, in_blocks=not all_pairs
+    ) as job:
+        encoded = encode(labels, "labels", job.rows.shape[0])
         if all_pairs and isinstance(metric, str) and metric == "precomputed":
             check_distances(job.X)
             yield Clusters(job, encoded, None)
         else:
-            yield Clusters(job, encoded, resolve(metric, [job.X], **metric_options))
+            # A metric needs all the rows only to learn their covariance.
+            learns = all_pairs or metric == "mahalanobis"
+            table = job.X if learns else job.rows.take(np.zeros(1, np.int64))
+            yield Clusters(job, encoded, resolve(metric, [table], **metric_options))
+
+
+def _sums_by_label(block: Block, anchors: Array) -> GroupSums:
+    return group_sums(block.X, block.labels, anchors, block.weights)

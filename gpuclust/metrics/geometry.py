@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuclust._backend import Array, chunks, constant, read, require_memory, to_host
 from gpuclust._checks import one_of
-from gpuclust._ops.distances import distances, paired_distances
+from gpuclust._ops.distances import Gauge, distances, paired_distances
+from gpuclust._rows import Block
 from gpuclust.metrics.clusters import Clusters, open_clusters
 
 
@@ -83,7 +84,7 @@ def davies_bouldin_score(
         return read(xp.mean(xp.concat(worst)))[0]
 
 
-def _centres(clusters: Clusters) -> tuple[Array, Any]:
+def _centres(clusters: Clusters) -> tuple[Array, Gauge]:
     """The means in the metric's coordinates, and its gauge."""
     if clusters.metric is None:
         raise ValueError('metric="precomputed" gives no centres. Pass the rows themselves.')
@@ -92,9 +93,13 @@ def _centres(clusters: Clusters) -> tuple[Array, Any]:
 
 def _radii(clusters: Clusters, centres: Array) -> Array:
     assert clusters.metric
-    points, gauge = clusters.metric.embed(clusters.job.X), clusters.metric.gauge
-    lengths = to_host(paired_distances(points, centres, clusters.codes, gauge))
-    return np.bincount(clusters.labels.codes, lengths) / clusters.labels.sizes
+    rows = clusters.rows.changed(clusters.metric.embed)
+    return rows.fold(_distance_totals, centres, clusters.metric.gauge) / clusters.labels.sizes
+
+
+def _distance_totals(block: Block, centres: Array, gauge: Gauge) -> Array:
+    lengths = to_host(paired_distances(block.X, centres, block.labels, gauge))
+    return np.bincount(to_host(block.labels), lengths, centres.shape[0])
 
 
 def _measure_pairs(clusters: Clusters, gaps: Array | None = None) -> tuple[Array, Array, float]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust._backend import Array, namespace, read, require_memory, to_host
 from gpuclust._ops.projection import scatter
+from gpuclust._rows import Block
 from gpuclust.metrics.clusters import Clusters, open_clusters
 
 _SINGULAR = 1e-12  # as an eigenvalue of the correlations within clusters
@@ -44,7 +45,7 @@ def scatter_criteria(
     """The trace, determinant and invariant criteria. Raises ValueError if S_W is singular."""
     with open_clusters(X, labels, backend, sample_weight=sample_weight) as clusters:
         within, between = map(to_host, _within_and_between(clusters))
-    (n_rows, width), scales = clusters.job.X.shape, np.sqrt(within.diagonal())
+    (n_rows, width), scales = clusters.rows.shape, np.sqrt(within.diagonal())
     if n_rows - clusters.count < width:
         _singular(f"{n_rows} rows in {clusters.count} clusters cannot span {width} columns")
     if len(flat := np.flatnonzero(scales == 0)):
@@ -93,11 +94,15 @@ def _weighted_offsets(means: Array, weights: Array) -> Array:
 
 
 def _within_and_between(clusters: Clusters) -> tuple[Array, Array]:
-    X, width = clusters.job.X, clusters.job.X.shape[1]
+    X, width = clusters.rows.like, clusters.rows.shape[1]
     require_memory(32 * width**2, X, f"The scatter of {width:,} columns", "Use fewer columns.")
     means, sums = clusters.means()
     offsets = _weighted_offsets(means, sums.weights)
-    return scatter(X, means, clusters.codes, clusters.job.weights), offsets.T @ offsets
+    return clusters.rows.fold(_scatter_within, means), offsets.T @ offsets
+
+
+def _scatter_within(block: Block, means: Array) -> Array:
+    return scatter(block.X, means, block.labels, block.weights)
 
 
 def _singular(cause: str) -> None:

@@ -5,11 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, namespace, read, row_chunks, warn
+from gpuclust._backend import Array, namespace, read, row_chunks, warn
 from gpuclust._checks import Seed, host_floats
 from gpuclust._job import Job
 from gpuclust._ops.soft_sums import SoftSums, Squares
-from gpuclust._rows import Block
 from gpuclust._rows.columns import Columns
 from gpuclust.mixtures.em import Density, Mixture
 from gpuclust.mixtures.estimator import MixtureEstimator
@@ -94,15 +93,19 @@ class BernoulliMixture(MixtureEstimator):
         return self
 
     def _family(self, job: Job, columns: Columns | None = None) -> Bernoullis:
-        count, example = 0.0, 0.0
-        for found, value in job.rows.fold(_other_values):
-            count, example = count + found, example or value
-        if count:
-            raise ValueError(
-                f"BernoulliMixture needs X to hold only 0 and 1, but {count:,.0f} values differ, "
-                f"such as {example:g}. Binarise it first, for instance with X > threshold."
-            )
         return Bernoullis()
+
+    @staticmethod
+    def _checked(X: Array) -> Array:
+        xp = namespace(X)
+        for part in row_chunks(X):
+            other = (X[part, :] != 0) & (X[part, :] != 1)
+            if read(xp.any(other))[0]:
+                raise ValueError(
+                    "BernoulliMixture needs X to hold only 0 and 1, but it has other values, such "
+                    f"as {read(X[part, :][other][0])[0]:g}. Binarise it, as with X > threshold."
+                )
+        return X
 
     def _blank(self, job: Job, columns: Columns, family: Bernoullis) -> Mixture:
         count = self.n_components
@@ -125,13 +128,3 @@ class BernoulliMixture(MixtureEstimator):
     def _draw(self, component: int, count: int, rng: np.random.Generator) -> Array:
         ones = host_floats(self.means_[component, :])
         return (rng.random((count, len(ones))) < ones).astype(float)
-
-
-def _other_values(block: Block) -> list[list[float]]:
-    """For each chunk that has values other than 0 and 1: how many, and the first."""
-    xp, found = namespace(block.X), []
-    for part in row_chunks(block.X):
-        other = (block.X[part, :] != 0) & (block.X[part, :] != 1)
-        if read(xp.any(other))[0]:
-            found.append(read(xp.count_nonzero(other), as_float64(block.X[part, :][other][0])))
-    return found

@@ -77,7 +77,7 @@ class Trainer:
     @np.errstate(all="ignore")  # the checks below name the cause
     def step(self, rows: Rows, density: Density, former: Mixture) -> tuple[Mixture, float]:
         """One E-step under ``density`` and one M-step; and the mean log-likelihood before them."""
-        xp, anchors = namespace(rows.first), density.components.centres
+        xp, anchors = namespace(rows.like), density.components.centres
         for _ in range(_MOST_ANCHORINGS):
             sums = rows.fold(component_sums, density.components, anchors, self.family.squares)
             total = xp.sum(sums.weights)
@@ -89,7 +89,7 @@ class Trainer:
             if not math.isfinite(likelihood):
                 raise ValueError(
                     "A row of X is too far from every component for its likelihood to be held in "
-                    f"{rows.first.dtype}. Start nearer to the data, or pass X as float64."
+                    f"{rows.like.dtype}. Start nearer to the data, or pass X as float64."
                 )
             if not cancelled:
                 break
@@ -104,7 +104,7 @@ class Trainer:
     def fit(self, rows: Rows, mixture: Mixture, former_likelihood: float = -math.inf) -> Fit:
         history = [former_likelihood]
         for _ in range(self.max_iter):
-            mixture, likelihood = self.step(rows, self.family.density(mixture, rows.first), mixture)
+            mixture, likelihood = self.step(rows, self.family.density(mixture, rows.like), mixture)
             history.append(likelihood)
             self.progress(likelihood)
             if abs(history[-1] - history[-2]) < self.tol:

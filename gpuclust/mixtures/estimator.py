@@ -1,7 +1,10 @@
 """The interface that all mixture estimators share."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,7 +12,7 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend import Array, Placement, as_float64
+from gpuclust._backend import Array, Placement, as_float64, read
 from gpuclust._checks import (
     Seed,
     as_generator,
@@ -21,12 +24,12 @@ from gpuclust._checks import (
 )
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
-from gpuclust._ops.soft_sums import SoftRows, Squares
+from gpuclust._ops.soft_sums import Squares
 from gpuclust._progress import progress_bar
 from gpuclust._rows.columns import Columns, broad_sample
 from gpuclust.mixtures import starts
-from gpuclust.mixtures.em import Family, Fit, Mixture, Trainer
-from gpuclust.prototypes.soft import findings
+from gpuclust.mixtures.em import Density, Family, Fit, Mixture, Trainer
+from gpuclust.prototypes import soft
 
 _USUAL_PASSES = 20
 _LEAST_START_ROWS = 8192
@@ -47,7 +50,7 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
 
     @abstractmethod
     def _family(self, job: Job, columns: Columns | None = None) -> Family:
-        """The kind of component, having checked that the rows suit it. Fits pass ``columns``."""
+        """The kind of component. Fits pass ``columns``."""
 
     @abstractmethod
     def _blank(self, job: Job, columns: Columns, family: Any) -> Mixture:
@@ -69,16 +72,19 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         one_of("init_params", self.init_params, starts.METHODS)
         rng, resumes = as_generator(self.random_state), self.warm_start and hasattr(self, "means_")
         with (
-            self._fitting(X, sample_weight, count * min(max_iter, _USUAL_PASSES)) as job,
+            self._fitting(
+                X, sample_weight, count * min(max_iter, _USUAL_PASSES), in_blocks=True
+            ) as job,
             progress_bar(self.verbose, "EM", "log-likelihood") as progress,
         ):
             job.require_rows("n_components", count)
+            job = job.changed(self._checked)
             columns = job.columns
             job = job if job.suits_float32 else job.widened()
             family = self._family(job, columns)
             trainer = Trainer(family, self._given_weights(job, "priors"), max_iter, tol, progress)
 
-            def run() -> tuple[float, Fit, Array]:
+            def run() -> tuple[float, Fit, Density]:
                 if resumes:
                     fit = trainer.fit(job.rows, *self._resume(job, columns, trainer))
                 else:
@@ -90,13 +96,13 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
                         for p in vars(fit.mixture).values()
                     )
                 )
-                found = _evaluate(job, family, stored)
-                return job.weighted_sum(found.objectives) / job.summary.weight, fit, found.labels
+                density = family.density(stored, stored.means)
+                return operator.truediv(*_total_likelihood(job, density)), fit, density
 
             runs = (run() for _ in range(1 if resumes else n_init))
-            self.lower_bound_, best, labels = max(runs, key=lambda run: run[0])
+            self.lower_bound_, best, density = max(runs, key=lambda run: run[0])
             self._store(job, best.mixture)
-            self.labels_ = job.give(labels)
+            self.labels_ = job.give(job.rows.map(soft.likeliest, density.components))
             self.lower_bounds_, self.n_iter_ = best.history, len(best.history)
             self.converged_ = best.converged
         if max_iter and not best.converged:
@@ -109,18 +115,18 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
 
     def predict(self, X: Any) -> Array:
         """The likeliest component for each row."""
-        with self._applying(X, "means_") as job:
-            return job.give(self._findings(job).labels)
+        with self._facing(X) as (job, density):
+            return job.give(job.rows.map(soft.likeliest, density.components))
 
     def predict_proba(self, X: Any) -> Array:
         """The (n_samples, n_components) posterior probabilities."""
-        with self._applying(X, "means_") as job:
-            return job.give(self._findings(job, keep_shares=True).shares)
+        with self._facing(X) as (job, density):
+            return job.give(job.rows.map(soft.shares, density.components))
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row."""
-        with self._applying(X, "means_") as job:
-            return job.give(self._findings(job, narrow=True).objectives)
+        with self._facing(X) as (job, density):
+            return job.give(job.rows.map(soft.log_likelihoods, *density))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
@@ -158,12 +164,20 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
     def _stored(self, job: Job) -> Mixture:
         return Mixture(*(as_float64(job.site.put(p)) for p in (self.weights_, self.means_)))
 
-    def _findings(self, job: Job, keep_shares: bool = False, narrow: bool = False) -> SoftRows:
-        return _evaluate(job, self._family(job), self._stored(job), keep_shares, narrow)
+    @contextmanager
+    def _facing(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Job, Density]]:
+        with self._applying(X, "means_", sample_weight) as job:
+            job, mixture = job.changed(self._checked), self._stored(job)
+            yield job, self._family(job).density(mixture, mixture.means)
 
     def _total_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        with self._applying(X, "means_", sample_weight) as job:
-            return job.weighted_sum(self._findings(job).objectives), job.summary.weight
+        with self._facing(X, sample_weight) as facing:
+            return _total_likelihood(*facing)
+
+    @staticmethod
+    def _checked(X: Array) -> Array:
+        """The same rows, if they suit the kind of component."""
+        return X
 
     def _given_weights(self, job: Job, name: str) -> Array | None:
         if getattr(self, name) is None:
@@ -216,11 +230,8 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         return mixture, self.lower_bounds_[-1] if self.lower_bounds_ else -math.inf
 
 
-def _evaluate(
-    job: Job, family: Family, mixture: Mixture, keep_shares: bool = False, narrow: bool = False
-) -> SoftRows:
-    """Its objectives are log-likelihoods: in float64, or if ``narrow`` in the rows' own dtype."""
-    found = findings(job, lambda like: family.density(mixture, like).components, keep_shares)
-    likelihoods = -family.density(mixture, job.X).base - as_float64(found.objectives)
-    dtype = found.objectives.dtype if narrow else likelihoods.dtype
-    return found._replace(objectives=job.site.xp.astype(likelihoods, dtype, copy=False))
+def _total_likelihood(job: Job, density: Density) -> tuple[float, float]:
+    """The rows' weighted log-likelihood, and their weight."""
+    objective, weight = job.site.xp.unstack(job.rows.fold(soft.total_objective, density.components))
+    likelihood, weight = read(-objective - weight * density.base, weight)
+    return likelihood, weight

@@ -101,12 +101,12 @@ class GaussianMixture(MixtureEstimator):
         return KINDS[one_of("covariance_type", self.covariance_type, KINDS)]
 
     def _family(self, job: Job, columns: Columns | None = None) -> Gaussians:
-        eps, width = float(job.site.xp.finfo(job.X.dtype).eps), job.rows.shape[1]
+        eps, width = float(job.site.xp.finfo(job.rows.like.dtype).eps), job.rows.shape[1]
         if columns is None:
             return Gaussians(self._kind, Ridge(0.0, 0.0), eps)
         require_memory(
             8 * _COPIES_OF_COVARIANCES * self.n_components * width ** (1 + self._kind.full),
-            job.X,
+            job.rows.like,
             f"Fitting {self.n_components} {self.covariance_type} covariances of {width:,} columns",
             'Use covariance_type="diag", or fewer columns.',
         )
@@ -121,7 +121,7 @@ class GaussianMixture(MixtureEstimator):
         own = np.stack([np.diag(variances) if kind.full else variances] * count)
         weights = np.full(count, 1 / count)
         covariances = kind.pooled(own, weights)
-        means = job.site.xp.concat([as_float64(job.rows.first)] * count)
+        means = job.site.xp.concat([as_float64(job.rows.like)] * count)
         rest = map(job.site.put, (covariances, kind.precision_factors(covariances)))
         return Mixture(job.site.put(weights), means, *rest)
 

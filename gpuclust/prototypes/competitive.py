@@ -110,7 +110,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
             if self.standardize:
                 self.scale_ = math.sqrt(job.summary.variance * job.rows.shape[1]) / _RADIUS or 1.0
             start = self._augmented(starting_centres(job, self.init, count, rng), mean)
-            sphere = job.with_rows(self._augmented(job.X, mean))
+            sphere = job.changed(lambda X: self._augmented(X, mean))
             settings = Settings(max_iter, tol**2, GEOMETRIES["cosine"])
             if online:
                 result = self._online(sphere, start, settings, rng, progress)
@@ -130,8 +130,8 @@ class CompetitiveLearning(ClusterMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """The winning unit for each row."""
-        with self._applying(X, "weights_") as job:
-            sphere = job.with_rows(self._augmented(job.X, job.take(self.mean_)))
+        with self._applying(X, "weights_", in_blocks=False) as job:
+            sphere = job.changed(lambda X: self._augmented(X, job.take(self.mean_)))
             return job.give(sphere.rows.map(assignment.labels, job.take(self.weights_)))
 
     def _augmented(self, X: Array, mean: Array) -> Array:

@@ -5,7 +5,6 @@ c_j   =  sum_i u_ij^m x_i  /  sum_i u_ij^m
 """
 
 import math
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 from sklearn.base import ClusterMixin
@@ -17,8 +16,7 @@ from gpuclust._job import Job
 from gpuclust._ops.soft_sums import Components, Squares, soft_rows
 from gpuclust._progress import Progress, progress_bar
 from gpuclust._rows import Block, Rows
-from gpuclust.prototypes import assignment
-from gpuclust.prototypes.soft import component_sums, findings
+from gpuclust.prototypes import assignment, soft
 from gpuclust.prototypes.starts import starting_centres
 
 # Weights can all be as small as k ** -m, whose logarithm must stay above minus these.
@@ -38,7 +36,7 @@ def fuzzy_c_means(
 ) -> FuzzyClustering:
     xp = namespace(centres)
     for n_iter in range(1, max_iter + 1):
-        sums = rows.fold(component_sums, memberships(centres, m), centres, Squares.NONE)
+        sums = rows.fold(soft.component_sums, memberships(centres, m), centres, Squares.NONE)
         means = xp.astype(centres + sums.mean_offsets(), centres.dtype)
         steps, centres = as_float64(means - centres), means
         objective, gain = read(sums.objective, xp.vecdot(sums.weights, xp.vecdot(steps, steps)))
@@ -111,7 +109,9 @@ class FuzzyCMeans(ClusterMixin, Estimator):
         n_clusters, m = whole_number("n_clusters", self.n_clusters), self._fuzzifier()
         max_iter, tol = whole_number("max_iter", self.max_iter), real_number("tol", self.tol)
         with (
-            self._fitting(X, sample_weight, n_clusters * min(max_iter, _USUAL_PASSES)) as job,
+            self._fitting(
+                X, sample_weight, n_clusters * min(max_iter, _USUAL_PASSES), in_blocks=True
+            ) as job,
             progress_bar(self.verbose, "fuzzy c-means", "objective") as progress,
         ):
             job.require_rows("n_clusters", n_clusters)
@@ -139,16 +139,15 @@ class FuzzyCMeans(ClusterMixin, Estimator):
     def predict_proba(self, X: Any) -> Array:
         """The (n_samples, n_clusters) memberships. Each row's add up to 1."""
         with self._applying(X, "cluster_centers_") as job:
-            return job.give(findings(job, partial(self._memberships, job), keep_shares=True).shares)
+            return job.give(job.rows.map(soft.shares, self._memberships(job)))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the objective of X about the fitted centres, so that higher is better."""
         with self._applying(X, "cluster_centers_", sample_weight) as job:
-            found = findings(job, partial(self._memberships, job), keep_shares=False)
-            return -job.weighted_sum(found.objectives)
+            return -read(job.rows.fold(soft.total_objective, self._memberships(job))[0])[0]
 
-    def _memberships(self, job: Job, like: Array) -> Components:
-        return memberships(job.site.put(self.cluster_centers_, like.dtype), self._fuzzifier())
+    def _memberships(self, job: Job) -> Components:
+        return memberships(job.take(self.cluster_centers_), self._fuzzifier())
 
     def _fuzzifier(self) -> float:
         m = real_number("m", self.m, least=1)

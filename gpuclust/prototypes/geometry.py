@@ -28,6 +28,10 @@ def unit_rows(X: Array, name: str = "X") -> Array:
     return units
 
 
+def _as_they_are(X: Array, name: str = "X") -> Array:
+    return X
+
+
 def _on_sphere(means: Array, former: Array) -> Array:
     """Rows that cancel out have no mean direction, and their centre stays."""
     xp = namespace(means)
@@ -35,13 +39,13 @@ def _on_sphere(means: Array, former: Array) -> Array:
 
 
 class Geometry(NamedTuple):
-    embed: Callable[[Array, str], Array]  # rows, and their name for errors
+    embed: Callable[..., Array]  # rows, and perhaps their name for errors
     best_centres: Callable[[Array, Array], Array]  # for clusters' means and former centres
     gauge: Gauge
     error_scale: float  # from the squared Euclidean error
 
 
 GEOMETRIES = {
-    "euclidean": Geometry(lambda X, _: X, lambda means, _: means, EUCLIDEAN, 1.0),
+    "euclidean": Geometry(_as_they_are, lambda means, _: means, EUCLIDEAN, 1.0),
     "cosine": Geometry(unit_rows, _on_sphere, Gauge(scale=0.5), 0.5),
 }

@@ -1,30 +1,25 @@
 """The k-means estimator."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
-from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._backend import Array, read, warn
+from gpuclust._backend import Array, warn
 from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
-from gpuclust._estimator import Estimator, Transformer, warn_unconverged
-from gpuclust._job import Job
+from gpuclust._estimator import warn_unconverged
 from gpuclust._progress import progress_bar
-from gpuclust._rows import Rows
 from gpuclust.prototypes import assignment
+from gpuclust.prototypes.centres import CentresEstimator
 from gpuclust.prototypes.geometry import GEOMETRIES, Geometry
 from gpuclust.prototypes.lloyd import Descent, Settings, hartigan, lloyd
 from gpuclust.prototypes.relocation import relocate
-from gpuclust.prototypes.seeding import SEEDINGS
 
 _ALGORITHMS = ("auto", "lloyd", "elkan", "hartigan")
 _USUAL_PASSES = 30
 
 
-class KMeans(Transformer, ClusterMixin, Estimator):
+class KMeans(CentresEstimator):
     """Find the centres that leave the least sum of squared distances from rows to centres.
 
     Parameters
@@ -117,11 +112,11 @@ class KMeans(Transformer, ClusterMixin, Estimator):
             raise ValueError('algorithm="hartigan" needs metric="euclidean".')
 
         with (
-            self._fitting(X, sample_weight, meetings, on_host=transfers) as job,
+            self._fitting(X, sample_weight, meetings, in_blocks=True, on_host=transfers) as job,
             progress_bar(self.verbose, "k-means", "inertia") as progress,
         ):
             job.require_rows("n_clusters", n_clusters)
-            embedded = job.with_rows(geometry.embed(job.X, "X"))
+            embedded = job.changed(geometry.embed)
             rows, variance = embedded.rows, embedded.summary.variance
             settings = Settings(max_iter, tol * variance, geometry=geometry, progress=progress)
 
@@ -140,53 +135,15 @@ class KMeans(Transformer, ClusterMixin, Estimator):
         _warn_of_shortfalls(best, max_iter)
         return self
 
-    def predict(self, X: Any) -> Array:
-        """The index of the nearest centre to each row; the lowest among equally near ones."""
-        with self._facing(X) as (job, rows, centres):
-            return job.give(rows.map(assignment.labels, centres))
-
-    def transform(self, X: Any) -> Array:
-        """The (n_samples, n_clusters) distances from each row to each centre."""
-        with self._facing(X) as (job, rows, centres):
-            return job.give(rows.map(assignment.distance_table, centres, self._geometry.gauge))
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of X about the fitted centres, so that higher is better."""
-        with self._facing(X, sample_weight) as (job, rows, centres):
-            squares = rows.fold(assignment.cluster_sums, centres).squares
-            return -self._geometry.error_scale * read(job.site.xp.sum(squares))[0]
-
     @property
     def _geometry(self) -> Geometry:
         return GEOMETRIES[one_of("metric", self.metric, GEOMETRIES)]
-
-    @property
-    def _n_features_out(self) -> int:
-        return int(self.cluster_centers_.shape[0])
-
-    @contextmanager
-    def _facing(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Job, Rows, Array]]:
-        with self._applying(X, "cluster_centers_", sample_weight) as job:
-            yield (
-                job,
-                job.with_rows(self._geometry.embed(job.X, "X")).rows,
-                job.take(self.cluster_centers_),
-            )
 
     def _count_starts(self, given: bool, relocates: bool) -> int:
         if self.n_init != "auto":
             asked = whole_number("n_init", self.n_init)
             return 1 if given else asked
         return 1 if given or relocates or self.init == "k-means++" else 10
-
-    def _start(self, job: Job, rows: Rows, rng: np.random.Generator) -> Array:
-        if isinstance(self.init, str):
-            return SEEDINGS[one_of("init", self.init, SEEDINGS)](rows, self.n_clusters, rng)
-        start = self.init
-        if callable(start):
-            legacy = np.random.RandomState(rng.integers(2**32))
-            start = start(job.give(job.X), self.n_clusters, random_state=legacy)
-        return self._geometry.embed(job.take_points(start, "init", self.n_clusters), "init")
 
 
 def _warn_of_shortfalls(result: Descent, max_iter: int) -> None:

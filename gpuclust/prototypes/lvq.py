@@ -5,6 +5,7 @@ The prototype p nearest to a row x moves by +rate (x - p) if it has the row's cl
 """
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from gpuclust._estimator import Estimator
 from gpuclust._job import Job
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._progress import Progress, progress_bar, silent
+from gpuclust._rows import ResidentRows
 from gpuclust.metrics.labels import encode
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.starts import starting_centres
@@ -128,7 +130,7 @@ class LVQ(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """The class of the nearest prototype. Classes that are not numbers come back in NumPy."""
-        with self._applying(X, "prototypes_") as job:
+        with self._applying(X, "prototypes_", in_blocks=False) as job:
             winners = to_host(job.rows.map(assignment.labels, job.take(self.prototypes_)))
             classes = self.prototype_labels_[winners]
             return job.give(classes) if classes.dtype.kind in "biuf" else classes
@@ -183,7 +185,12 @@ class LVQ(ClassifierMixin, Estimator):
         for code in np.setdiff1d(np.flatnonzero(np.bincount(codes, weights)), book.classes):
             members = np.flatnonzero((codes == code) & (weights > 0))
             X = xp.take(job.X, constant(members, job.X), axis=0)
-            own = job.with_rows(X, None if job.weights is None else constant(weights[members], X))
+            own = replace(
+                job,
+                rows=ResidentRows(
+                    X, None if job.weights is None else constant(weights[members], X)
+                ),
+            )
             count = min(wanted[code], len(members))
             start = (
                 own.summary.mean[None, :]

@@ -72,4 +72,4 @@ def principal_plane(rows: Rows, grid: Grid, rng: np.random.Generator) -> Array:
         places.std(axis=1, keepdims=True) + 1e-300
     )
     units = mean + places.T @ (deviations[:, None] * axes)[: len(places)]
-    return constant(units.astype(X.dtype), rows.first)
+    return constant(units.astype(X.dtype), rows.like)

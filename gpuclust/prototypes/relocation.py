@@ -23,6 +23,7 @@ _ROUGH, _FINE = 1e-3, 2e-6
 _PASSES_IN = {_ROUGH: 4, _FINE: 8}
 _MOST_ROUGH_PASSES = 100
 _MOST_FINE_BREATHS = 10
+_ROUNDING = 1e-9  # the same clusters under other numbers are no gain
 _MOST_MOMENTUM = 0.95
 _PATIENCE = 20  # a descent gives up if this many passes at its pace would not beat the best
 
@@ -74,7 +75,7 @@ def _breathe(
     twinned = split(best, min(depth, _room(rows, count)), settings.geometry, rng)
     crowded = _glide(rows, twinned, replace(settings, max_iter=_PASSES_IN[tolerance]), tolerance)
     after = _glide(rows, merge(crowded, count, settings.geometry), settings, tolerance, best.error)
-    return after if after.error < best.error else best
+    return after if after.error < best.error * (1 - _ROUNDING) else best
 
 
 def _glide(

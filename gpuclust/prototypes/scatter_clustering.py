@@ -111,7 +111,7 @@ class ScatterClustering(ClusterMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """The cluster that each row would harm the criterion least by joining."""
-        with self._applying(X, "cluster_centers_") as job:
+        with self._applying(X, "cluster_centers_", in_blocks=False) as job:
             rows, centres = job.X, job.take(self.cluster_centers_)
             if self.projection_ is not None:
                 axes, origin = job.site.put(self.projection_), as_float64(centres[0, :])

@@ -30,7 +30,7 @@ def kmeans_plus_plus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> A
     in that same proportion, so that even a lone far row is in it, and draws a new pool when the
     old one is stale. A small table is its own pool.
     """
-    xp = namespace(rows.first)
+    xp = namespace(rows.like)
     pool_size = max(_LEAST_POOL, _POOL_PER_CENTRE * n_clusters)
     n_trials = 2 + int(math.log(n_clusters))
     centres = [rows.draw_distinct(1, rng)]

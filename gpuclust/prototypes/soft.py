@@ -1,10 +1,6 @@
-"""What the estimators that share rows among components have in common."""
+"""What a block of rows has to say about components among which rows are shared."""
 
-from collections.abc import Callable
-from typing import Any
-
-from gpuclust._backend import Array, namespace, read
-from gpuclust._job import Job
+from gpuclust._backend import Array, as_float64, namespace, read
 from gpuclust._ops.distances import require_table
 from gpuclust._ops.soft_sums import Components, SoftRows, SoftSums, Squares, soft_rows, soft_sums
 from gpuclust._rows import Block
@@ -16,21 +12,39 @@ def component_sums(
     return soft_sums(block.X, components, anchors, block.weights, squares)
 
 
-def findings(
-    job: Job, components_like: Callable[[Array], Components], keep_shares: bool
-) -> SoftRows:
+def likeliest(block: Block, components: Components) -> Array:
+    return _findings(block, components).labels
+
+
+def shares(block: Block, components: Components) -> Array:
+    require_table(block.X, components.centres.shape[0], "Pass the rows in batches, or use predict.")
+    return _in_dtype_of(block, _findings(block, components, keep_shares=True).shares)
+
+
+def log_likelihoods(block: Block, components: Components, base: Array) -> Array:
+    """In the rows' dtype, unless that overflows."""
+    objectives = _findings(block, components).objectives
+    return namespace(base).astype(-base - objectives, objectives.dtype)
+
+
+def total_objective(block: Block, components: Components) -> Array:
+    """The weighted sum of the rows' objectives, and that of the weights."""
+    xp, objectives = namespace(block.X), as_float64(_findings(block, components).objectives)
+    return xp.stack([xp.sum(block.weighted(x)) for x in (objectives, xp.ones_like(objectives))])
+
+
+def _in_dtype_of(block: Block, values: Array) -> Array:
+    return namespace(values).astype(values, block.X.dtype, copy=False)
+
+
+def _findings(block: Block, components: Components, keep_shares: bool = False) -> SoftRows:
     """`soft_rows`, again in float64 if some row is too far from every component for float32."""
-    xp = namespace(job.X)
-    for attempt in range(2):
-        job = job.widened() if attempt else job
-        found: Any = job.rows.map(_block_findings, components_like(job.X), keep_shares)
+    xp = namespace(block.X)
+    for dtype in (block.X.dtype, xp.float64):
+        X, *parts = (xp.astype(array, dtype, copy=False) for array in (block.X, *components[:3]))
+        found = soft_rows(
+            X, Components(parts[0], parts[1], parts[2], components.fuzzifier), keep_shares
+        )
         if read(xp.all(xp.isfinite(found.objectives)))[0]:
-            return SoftRows(*found)
+            return found
     raise ValueError("A row of X is so far from every component that float64 overflows.")
-
-
-def _block_findings(block: Block, components: Components, keep_shares: bool) -> SoftRows:
-    if keep_shares:
-        count = components.centres.shape[0]
-        require_table(block.X, count, "Pass the rows in batches, or use predict.")
-    return soft_rows(block.X, components, keep_shares)

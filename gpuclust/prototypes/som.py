@@ -106,12 +106,17 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
         is_bubble = one_of("neighborhood", self.neighborhood, _LAST_WIDTHS) == "bubble"
         rate, rng = share("learning_rate", self.learning_rate), as_generator(self.random_state)
         with (
-            self._fitting(X, sample_weight, grid.size * n_passes, on_host=online) as job,
+            self._fitting(
+                X, sample_weight, grid.size * n_passes, in_blocks=True, on_host=online
+            ) as job,
             progress_bar(self.verbose, "SOM", "width" if online else "squared error") as progress,
         ):
             n_bytes = 96 * grid.size * (job.rows.shape[1] + 8)
-            require_memory(n_bytes, job.X, f"A map of {grid.size:,} units", "Use a smaller shape.")
+            require_memory(
+                n_bytes, job.rows.like, f"A map of {grid.size:,} units", "Use a smaller shape."
+            )
             job = self._embedded(job)
+            _ = job.summary  # one check of the values, rather than one in every pass
             trainer = MapTrainer(
                 grid, is_bubble, bool(self.normalize), self._widths(), n_passes, progress
             )
@@ -196,7 +201,7 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
         return first, real_number("final_sigma", last, least=0.01)
 
     def _embedded(self, job: Job) -> Job:
-        return job.with_rows(unit_rows(job.X)) if self.normalize else job
+        return job.changed(unit_rows) if self.normalize else job
 
     @contextmanager
     def _facing(self, X: Any) -> Iterator[tuple[Job, Array]]:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust import BackendFallbackWarning, JobTooLargeError, KMeans
+from gpuclust import AgglomerativeClustering, BackendFallbackWarning, JobTooLargeError, KMeans
 from gpuclust._backend import Placement, gpu, placement
 from tests.support import hard_table, host
 
@@ -82,9 +82,10 @@ def test_auto_moves_only_large_jobs(stand_in_gpu, monkeypatch):
 def test_rows_too_large_for_the_gpu(stand_in_gpu, monkeypatch):
     monkeypatch.setattr(placement, "GPU_WORTHY_WORK", 1000)
     large = np.tile(X, (20, 1))
-    assert KMeans(3).fit(large).backend_ == "numpy"
+    assert KMeans(3).fit(large).backend_ == "array_api_strict"  # in blocks
+    assert AgglomerativeClustering().fit(large).backend_ == "numpy"
     with pytest.raises(JobTooLargeError, match="on the GPU"):
-        KMeans(3, backend="cupy").fit(large)
+        AgglomerativeClustering(backend="cupy").fit(large)
 
 
 def test_an_iteration_reads_the_device_once(monkeypatch):

@@ -8,6 +8,7 @@ from gpuclust._backend import Array, chunks, to_host
 from gpuclust._bench.families.family import Family, Problem, plain_problem
 from gpuclust._bench.tasks import Task
 from gpuclust.prototypes.kmeans import KMeans
+from gpuclust.prototypes.minibatch import MiniBatchKMeans
 
 _LLOYD_ITERATIONS = 20
 _SCORED_ROWS = 200_000
@@ -29,6 +30,12 @@ def _default_centres(problem: Problem, backend: str) -> Array:
     return KMeans(problem.k, random_state=0, backend=backend).fit(problem.X).cluster_centers_
 
 
+def _minibatch(problem: Problem, backend: str) -> Array:
+    return (
+        MiniBatchKMeans(problem.k, random_state=0, backend=backend).fit(problem.X).cluster_centers_
+    )
+
+
 def mean_squared_error(problem: Problem, centres: Array) -> float:
     X, centres = problem.X[:_SCORED_ROWS], to_host(centres).astype(np.float64)
     norms, total = np.vecdot(centres, centres), 0.0
@@ -41,5 +48,6 @@ def mean_squared_error(problem: Problem, centres: Array) -> float:
 FAMILIES = {
     "lloyd": Family(lambda *job: _lloyd(*job).cluster_centers_, mean_squared_error, _pose_lloyd),
     "kmeans": Family(_default_centres, mean_squared_error),
+    "minibatch": Family(_minibatch, mean_squared_error),
     "kmeans-small": Family(_default_centres, mean_squared_error),
 }

@@ -5,8 +5,10 @@ workqueue layer aborts when called from several threads.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -22,6 +24,7 @@ Result = TypeVar("Result")
 _LEAST_WORK = 1 << 22
 _MOST_WORK = 1 << 30
 _SPANS_PER_THREAD = 4
+_alone = ContextVar("alone", default=False)
 
 
 @cache
@@ -33,8 +36,20 @@ def _limits() -> tuple[int, list[Any]]:
 
 def thread_count() -> int:
     """Follows OpenMP's limit, which ``OMP_NUM_THREADS``, threadpoolctl and joblib all set."""
+    if _alone.get():
+        return 1
     cores, pools = _limits()
     return int(min([cores, *(pool.num_threads or cores for pool in pools)]))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a caller that runs on every core already."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 @cache

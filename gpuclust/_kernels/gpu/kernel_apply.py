@@ -20,7 +20,8 @@ def kernel_apply(X: Array, Y: Array, V: Array, gauge: Gauge) -> Array:
     arguments, constants = tile_arguments(X, Y, gauge)
     programs = triton.cdiv(len(X), TILE[0]) * triton.cdiv(count, _VECTORS)
     extra = xp.ascontiguousarray(V), product, np.int64(count)
-    launcher.launch(_multiply, programs, *arguments, *extra, **constants, BV=_VECTORS)
+    constants |= {"BK": 16, "BV": _VECTORS}  # deeper steps spill registers
+    launcher.launch(_multiply, programs, *arguments, *extra, **constants)
     return product
 
 

@@ -1,0 +1,30 @@
+import numpy as np
+from numpy.testing import assert_allclose
+from sklearn import cluster
+
+from gpuclust import KMeans, MiniBatchKMeans
+from tests.support import assert_same_partition, blobs, hard_table, host
+
+
+def test_steps_are_scikit_learns(backend):
+    X, weights = hard_table("plain", (300, 4), float), np.linspace(1, 2, 300)
+    options = {"n_clusters": 3, "init": X[:3], "reassignment_ratio": 0}
+    model, peer = MiniBatchKMeans(**options), cluster.MiniBatchKMeans(**options)
+    for part in np.split(np.arange(300), 5):
+        model.partial_fit(backend.put(X[part]), sample_weight=weights[part])
+        peer.partial_fit(X[part], sample_weight=weights[part])
+    assert_allclose(host(model.cluster_centers_), peer.cluster_centers_)
+    assert_allclose([model.inertia_, model.n_steps_], [peer.inertia_, peer.n_steps_])
+
+
+def test_comes_close_to_full_k_means(backend):
+    X, truth = blobs(1e5 + 10 * np.indices((4, 4)).reshape(2, -1).T, 1000, 1)
+    model = MiniBatchKMeans(16, random_state=0).fit(backend.put(X.astype(np.float32)))
+    assert_same_partition(model.labels_, truth)
+    assert model.inertia_ < 1.01 * KMeans(16, random_state=0).fit(X).inertia_
+
+
+def test_an_idle_centre_is_put_to_use(backend):
+    X, truth = blobs([[0, 0], [50, 0]], 50, 1)
+    model = MiniBatchKMeans(2, init=[[20, 0], [0, 900]], random_state=0).fit(backend.put(X))
+    assert_same_partition(model.labels_, truth)
