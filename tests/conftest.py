@@ -38,6 +38,8 @@ def backend(request, monkeypatch):
     name = request.param
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
     monkeypatch.setattr(forms, "COMPILE_WORTHY_WORK", 0 if name == "numba" else np.inf)
+    if name == "numba":
+        monkeypatch.setattr("gpuclust._kernels.cpu.nearest._ROWS_TO_GROUP", 0)
     if name == "strict":  # raises on any stray NumPy call or forgotten device
         return Placement(array_api_strict, array_api_strict.Device("device1"))
     if name == "triton":

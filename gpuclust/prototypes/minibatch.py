@@ -23,7 +23,7 @@ from gpuclust.prototypes.seeding import refill
 _POOL_VALUES = 1 << 21  # drawn at a time, since a draw from blocks may touch them all
 _START_ROWS_PER_CLUSTER = 32
 _IDLE_ROWS_PER_CLUSTER = 1000  # a centre that wins none of these is idle
-_LEAST_ROWS_PER_CLUSTER = 8000
+_LEAST_ROWS_PER_CLUSTER = 3000
 _LEAST_GAIN = 1e-5  # of the error, in a pass
 
 
@@ -61,7 +61,7 @@ class MiniBatchKMeans(CentresEstimator):
         Stop when a step's squared moves add up to no more than this times the mean variance.
     max_no_improvement : int or None, default=10
         Stop after this many steps without a new low of the smoothed batch error. The count starts
-        after 8,000 rows for each cluster, or four passes.
+        after 3,000 rows for each cluster, or two passes.
     init_size : int, optional
         The rows in the starting sample; by default three batches, or 32 for each cluster.
     n_init : int or "auto", default="auto"
@@ -139,7 +139,7 @@ class MiniBatchKMeans(CentresEstimator):
                     min(lowest, smoothed),
                     0 if smoothed < lowest * (1 - _LEAST_GAIN * memory) else stale + 1,
                 )
-                if self.n_steps_ * size < min(_LEAST_ROWS_PER_CLUSTER * count, 4 * n_rows):
+                if self.n_steps_ * size < min(_LEAST_ROWS_PER_CLUSTER * count, 2 * n_rows):
                     lowest, stale = smoothed, 0  # so early, a new low is mostly luck
                 progress(smoothed)
                 converged = stale >= max(patience, 1) or shift <= least_shift

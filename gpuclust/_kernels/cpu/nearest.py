@@ -25,6 +25,7 @@ from gpuclust._kernels.frame import Frame
 _WIDE = 20  # columns from which the int16 screen is the faster
 _GROUP_VALUES = 2048  # a group is large enough to repay packing a panel for it
 _LEAST_GROUP = 32
+_ROWS_TO_GROUP = 4096
 _BATCH = 2048  # rows that stay in cache while they meet every group
 _MOST_RECHECKED = 1 / 12  # share of all pairs at which rechecks cost more than int16 saves
 _UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
@@ -38,9 +39,10 @@ class Groups(NamedTuple):
     group_of: Array  # by centre
 
     @classmethod
-    def of(cls, centres: Array) -> "Groups":
+    def of(cls, centres: Array, n_rows: int) -> "Groups":
         count, width = centres.shape
-        most_groups = max(1, width // 2)  # keeps the bounds smaller than the rows
+        # Bounds stay smaller than the rows, and few rows would not repay sorting the centres.
+        most_groups = max(1, width // 2) if n_rows > _ROWS_TO_GROUP else 1
         wanted = min(most_groups, max(1, count // max(_LEAST_GROUP, _GROUP_VALUES // width)))
         size = round_up(-(-count // wanted), COLUMNS)
         centre_in = _neighbourly_order(centres, np.arange(count, dtype=np.int32), size)
@@ -133,7 +135,7 @@ class BoundedSearch:
         """How far each centre has moved since the bounds were right."""
         former, self._centres = self._centres, centres
         if len(former) != len(centres):
-            self._groups = Groups.of(centres)
+            self._groups = Groups.of(centres, len(self._X))
             self._group_starts = np.arange(0, len(centres), self._groups.size)
             self._bounds = Bounds.unknown(len(self._X), len(self._group_starts))
             return np.full(len(centres), np.inf, np.float32)
