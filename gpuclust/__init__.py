@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpuclust.mixtures.bernoulli import BernoulliMixture
     from gpuclust.mixtures.gaussian import GaussianMixture
     from gpuclust.mixtures.identifiability import identifiability
+    from gpuclust.persistence import load, save
     from gpuclust.prototypes.competitive import CompetitiveLearning
     from gpuclust.prototypes.fuzzy import FuzzyCMeans
     from gpuclust.prototypes.kmeans import KMeans
@@ -46,7 +47,9 @@ __all__ = [
     "identifiability",
     "kernel_eigh",
     "linkage",
+    "load",
     "metrics",
+    "save",
     "show_config",
     "sweep",
 ]
@@ -69,14 +72,16 @@ _HOMES = {
     "identifiability": "mixtures.identifiability",
     "kernel_eigh": "spectral.kernel_eigh",
     "linkage": "hierarchy.linkage",
+    "load": "persistence",
+    "save": "persistence",
     "show_config": "_config",
     "sweep": "selection",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "metrics":
-        return import_module("gpuclust.metrics")
+    if name in ("metrics", "plot"):
+        return import_module(f"gpuclust.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpuclust' has no attribute {name!r}")
     return getattr(import_module(f"gpuclust.{_HOMES[name]}"), name)

@@ -1,7 +1,13 @@
 import re
+import runpy
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
+
+from tests.support import assert_same_partition
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
@@ -17,3 +23,37 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.delenv("GPUCLUST_STRICT", raising=False)
     monkeypatch.chdir(tmp_path)
     exec(compile(EXAMPLES[page], page, "exec"), {})
+
+
+def test_the_api_reference_is_current():
+    reference = runpy.run_path(ROOT / "docs/make_api.py")["reference"]()
+    assert (ROOT / "docs/api.md").read_text("utf-8") == reference, "run python docs/make_api.py"
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\(([\w./-]+)\)", page.read_text("utf-8")):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def run_example(name, monkeypatch, *args):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
+    return runpy.run_path(ROOT / "examples" / name)
+
+
+def test_colour_example(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    run_example("colours.py", monkeypatch)
+    assert len(Image.open("16-colours.png").getcolors()) == 16
+
+
+def test_penguin_example(monkeypatch, public_path, capsys):
+    run_example("penguins.py", monkeypatch, public_path("penguins.csv"))
+    assert float(capsys.readouterr().out.split()[-1]) > 0.75
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sentence_example(monkeypatch):
+    pytest.importorskip("sentence_transformers")
+    labels = run_example("sentences.py", monkeypatch)["best"].labels_
+    assert_same_partition(labels, np.arange(9) % 3)

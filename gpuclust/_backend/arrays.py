@@ -15,7 +15,7 @@ _FEW_ROWS = 63
 
 
 def is_host(array: Array) -> bool:
-    return isinstance(array, np.ndarray | np.generic)
+    return isinstance(array, np.ndarray | np.generic | int)  # NumPy 2.2 counts in plain ints
 
 
 def namespace(array: Array) -> Namespace:

@@ -30,7 +30,7 @@ from gpuclust.prototypes.starts import starting_centres
 _SHORT_LEASH, _LONG_LEASH = 0.25, 2.0
 
 
-class _Codebook(NamedTuple):
+class Codebook(NamedTuple):
     points: Array  # float64, on the host like the rest
     classes: Array  # indexes into classes_
     homes: Array
@@ -165,16 +165,16 @@ class LVQ(ClassifierMixin, Estimator):
             )
         return np.array([places[label] for label in found.names.tolist()], np.int32)[found.codes]
 
-    def _given_start(self, job: Job) -> _Codebook:
+    def _given_start(self, job: Job) -> Codebook:
         points, classes = np.empty((0, job.rows.shape[1])), np.empty(0, np.int32)
         if self.init is not None:
             classes = self._codes(np.asarray(_on_host(self.init_labels)), "init_labels")
             points = host_floats(job.take_points(self.init, "init", len(classes)))
-        return _Codebook(points, classes, points, 0.0)
+        return Codebook(points, classes, points, 0.0)
 
     def _with_new_classes(
-        self, job: Job, codes: Array, book: _Codebook, reach: float, rng: np.random.Generator
-    ) -> _Codebook:
+        self, job: Job, codes: Array, book: Codebook, reach: float, rng: np.random.Generator
+    ) -> Codebook:
         """Prototypes for the classes that have none, and a leash long enough for these rows."""
         wanted = np.ravel(self.prototypes_per_class).tolist()
         if len(wanted) not in (1, len(self.classes_)):
@@ -202,7 +202,7 @@ class LVQ(ClassifierMixin, Estimator):
         homes = np.concatenate([book.homes, *points])
         square = job.summary.variance * homes.shape[1] + homes.var(axis=0).sum()
         leash = max(book.leash, reach * math.sqrt(square))
-        return _Codebook(
+        return Codebook(
             np.concatenate([book.points, *points]), np.concatenate(classes), homes, leash
         )
 
@@ -210,7 +210,7 @@ class LVQ(ClassifierMixin, Estimator):
         self,
         job: Job,
         codes: Array,
-        book: _Codebook,
+        book: Codebook,
         n_passes: int,
         rng: np.random.Generator | None,
         progress: Progress,
@@ -228,7 +228,7 @@ class LVQ(ClassifierMixin, Estimator):
             points = learner.prototypes
         else:
             points, codes = job.site.put(points), job.site.put(codes)
-            there = _Codebook(
+            there = Codebook(
                 points, job.site.put(book.classes), job.site.put(book.homes), book.leash
             )
             for done in range(n_passes):
@@ -236,14 +236,14 @@ class LVQ(ClassifierMixin, Estimator):
                     job, codes, there._replace(points=points), rate, 1 - done / n_passes
                 )
                 progress(rate * (1 - done / n_passes))
-        self._book: _Codebook = book._replace(points=to_host(points))
+        self._book: Codebook = book._replace(points=to_host(points))
         self.prototypes_, self.prototype_labels_ = (
             job.give(job.take(points)),
             self.classes_[book.classes],
         )
 
 
-def _batch_step(job: Job, codes: Array, book: _Codebook, rate: float, fade: float) -> Array:
+def _batch_step(job: Job, codes: Array, book: Codebook, rate: float, fade: float) -> Array:
     """The mean of a prototype's moves, taken as far as that many single moves would go."""
     xp, count = namespace(codes), book.points.shape[0]
     winners = job.rows.map(assignment.labels, job.take(book.points))

@@ -27,19 +27,19 @@ _LEAST_ROWS_PER_CLUSTER = 3000
 _LEAST_GAIN = 1e-5  # of the error, in a pass
 
 
-class _Stream(NamedTuple):
+class Stream(NamedTuple):
     centres: Array  # float64, so that small steps are not lost
     counts: Array
     counts_then: Array  # at the last look for idle centres
     rows_since: float
 
     @classmethod
-    def new(cls, centres: Array, counts: Array) -> "_Stream":
+    def new(cls, centres: Array, counts: Array) -> "Stream":
         """The first step looks for idle centres at once."""
         return cls(as_float64(centres), counts, 0 * counts, math.inf)
 
-    def moved(self, move: Callable[[Array], Array]) -> "_Stream":
-        return _Stream(
+    def moved(self, move: Callable[[Array], Array]) -> "Stream":
+        return Stream(
             move(self.centres), move(self.counts), move(self.counts_then), self.rows_since
         )
 
@@ -163,7 +163,7 @@ class MiniBatchKMeans(CentresEstimator):
             self.n_steps_ += 1
         return self
 
-    def _new_stream(self, job: Job, rng: np.random.Generator) -> _Stream:
+    def _new_stream(self, job: Job, rng: np.random.Generator) -> Stream:
         job.require_rows("n_clusters", self.n_clusters)
         usual = max(
             3 * whole_number("batch_size", self.batch_size),
@@ -180,13 +180,13 @@ class MiniBatchKMeans(CentresEstimator):
             best = min(runs, key=lambda run: run.error)
             # The sample's rows count as seen, unless they are about to be shown again.
             seen = size / job.rows.shape[0] * (size < job.rows.shape[0])
-            return _Stream.new(best.following, seen * best.sums.weights)
+            return Stream.new(best.following, seen * best.sums.weights)
         centres = as_float64(self._start(job, job.rows, rng))
-        return _Stream.new(centres, job.site.xp.zeros_like(centres[:, 0]))
+        return Stream.new(centres, job.site.xp.zeros_like(centres[:, 0]))
 
     def _step(
-        self, stream: _Stream, batch: Sample, rows: Rows | None = None
-    ) -> tuple[_Stream, float, float]:
+        self, stream: Stream, batch: Sample, rows: Rows | None = None
+    ) -> tuple[Stream, float, float]:
         """The new state, the batch's mean error before it, and the centres' squared moves."""
         xp, rows = namespace(batch.X), rows or ResidentRows(*batch)
         (centres, counts, counts_then, rows_since), dtype = stream, batch.X.dtype
@@ -210,12 +210,12 @@ class MiniBatchKMeans(CentresEstimator):
             counts_then, rows_since = counts + sums.weights, 0
         counts = counts + sums.weights
         steps = sums.offsets / xp.where(counts > 0, counts, 1.0)[:, None]
-        stream = _Stream(centres + steps, counts, counts_then, rows_since)
+        stream = Stream(centres + steps, counts, counts_then, rows_since)
         squares, weight, shift = read(xp.sum(sums.squares), xp.sum(sums.weights), xp.sum(steps**2))
         return stream, squares / (weight or 1), shift
 
-    def _keep(self, job: Job, stream: _Stream) -> None:
-        self._stream: _Stream = stream.moved(job.give)
+    def _keep(self, job: Job, stream: Stream) -> None:
+        self._stream: Stream = stream.moved(job.give)
         centres = job.take(stream.centres)
         self.cluster_centers_ = job.give(centres)
         if self.compute_labels:

@@ -1,0 +1,42 @@
+"""The picture of ``gpuclust fit --plot``."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from gpuclust._backend import Array
+from gpuclust._files import replacing
+from gpuclust.tables.model import TableModel
+from gpuclust.tables.table import Table
+
+_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+# Matplotlib's own font has no Chinese. Linux, Windows and macOS have these.
+_FALLBACK_FONTS = {"Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Arial Unicode MS"}
+
+
+def check(path: Path) -> None:
+    """Before any work is done."""
+    if not find_spec("matplotlib"):
+        raise ValueError("--plot needs matplotlib, which comes with gpuclust's plot extra.")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"--plot must end in one of {', '.join(_SUFFIXES)}.")
+
+
+def draw(path: Path, table: Table, model: TableModel, labels: Array, X: Array) -> None:
+    """In the user's own units if there are one or two columns."""
+    from matplotlib import font_manager, rc_context
+    from matplotlib.figure import Figure
+
+    from gpuclust import plot
+
+    names, kept = None, labels >= 0
+    if len(model.numeric) <= 2 and not model.nominal:
+        names = model.numeric
+        X = np.column_stack([table.numbers(name)[kept] for name in names])
+    fonts = sorted(_FALLBACK_FONTS.intersection(font_manager.get_font_names()))
+    with rc_context({"font.family": ["sans-serif", *fonts]}), replacing(path) as temporary:
+        figure = Figure(figsize=(7, 5), layout="constrained")
+        ax = figure.subplots()
+        plot.clusters(X, labels[kept], ax, column_names=names, cluster_names=model.cluster_names_)
+        figure.savefig(temporary, dpi=130, format=path.suffix[1:].lower())

@@ -1,0 +1,91 @@
+"""A clustering of a table, with all the preparation that new rows must go through too."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from gpuclust._backend import Array
+from gpuclust._ops.nearest import nearest
+from gpuclust.features.pca import PCA
+from gpuclust.features.vdm import VDMEncoder
+
+if TYPE_CHECKING:
+    from gpuclust.tables.table import Table
+
+
+class TableModel(BaseEstimator):
+    """What ``gpuclust fit --save`` writes. The clustering itself is ``estimator_``."""
+
+    estimator_: Any
+
+    def __init__(
+        self,
+        numeric: tuple[str, ...] = (),
+        nominal: tuple[str, ...] = (),
+        scale: bool = True,
+        pca: float | None = None,
+    ) -> None:
+        self.numeric = numeric
+        self.nominal = nominal
+        self.scale = scale
+        self.pca = pca
+
+    def learn_preparation(self, table: "Table", seed: int, backend: str) -> tuple[Array, Array]:
+        """Flags for the rows that have all the numbers, and those rows prepared."""
+        complete, numbers, texts = self._cells(table)
+        if not complete.any():
+            raise ValueError("Every row has a missing value. Choose fewer columns with --columns.")
+        self.offsets_, self.scales_ = np.zeros(len(self.numeric)), np.ones(len(self.numeric))
+        if self.scale:
+            self.offsets_ = numbers.mean(axis=0, dtype=float)
+            deviations = np.std(numbers - numbers[:1], axis=0, dtype=float)
+            self.scales_ = np.where(deviations > 0, deviations, 1.0)
+        self.encoder_: VDMEncoder | None = None
+        self.reducer_: PCA | None = None
+        if self.nominal:
+            places = range(len(self.numeric), len(self.numeric) + len(self.nominal))
+            self.encoder_ = VDMEncoder(list(places), random_state=seed, backend=backend)
+            self.encoder_.fit(np.column_stack([numbers, *texts]))
+        X = self._prepared(numbers, texts)
+        if self.pca:
+            self.reducer_ = PCA(self.pca, backend=backend)
+            X = self.reducer_.fit_transform(X)
+        return complete, X
+
+    def adopt(self, estimator: Any, X: Array, names: dict[int, str] | None) -> None:
+        """A method that cannot predict keeps its rows, and a new row follows the nearest."""
+        self.estimator_, self.cluster_names_ = estimator, names
+        self.rows_ = None if hasattr(estimator, "predict") else X
+
+    def label(self, table: "Table", backend: str) -> Array:
+        """Each row's cluster, or -1 if it lacks a number."""
+        complete, numbers, texts = self._cells(table)
+        labels = np.full(len(complete), -1)
+        if complete.any():
+            X = self._prepared(numbers, texts)
+            X = self.reducer_.set_params(backend=backend).transform(X) if self.reducer_ else X
+            if self.rows_ is None:
+                labels[complete] = self.estimator_.set_params(backend=backend).predict(X)
+            else:
+                labels[complete] = self.estimator_.labels_[
+                    nearest(X.astype(self.rows_.dtype), self.rows_)
+                ]
+        return labels
+
+    def _cells(self, table: "Table") -> tuple[Array, Array, list[Array]]:
+        columns = [table.numbers(table.find(name)) for name in self.numeric]
+        numbers = np.array(columns).reshape(len(columns), len(table.frame)).T
+        complete = ~np.isnan(numbers).any(axis=1)
+        complete[-1] &= not table.ends_with_total
+        texts = [table.texts(table.find(name))[complete] for name in self.nominal]
+        return complete, numbers[complete], texts
+
+    def _prepared(self, numbers: Array, texts: list[Array]) -> Array:
+        if self.scale:
+            numbers = ((numbers - self.offsets_) / self.scales_).astype(numbers.dtype, copy=False)
+        return (
+            self.encoder_.transform(np.column_stack([numbers, *texts]))
+            if self.encoder_
+            else numbers
+        )
