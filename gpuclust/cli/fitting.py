@@ -1,10 +1,12 @@
 """``gpuclust fit`` and ``gpuclust predict``."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 import gpuclust
 from gpuclust._backend import Array
@@ -36,17 +38,16 @@ def choose_columns(
     wanted, as_nominal = _found(table, columns), _found(table, nominal)
     if target in wanted + as_nominal:
         raise ValueError(f"{target!r} is the --target, so it cannot be clustered on as well.")
-    left_out = {}
-    for name in (name for name in table.frame.columns if name not in wanted + as_nominal):
-        reason = (
-            "the target"
-            if name == target
-            else "not asked for"
-            if wanted
-            else table.why_not_a_feature(name)
-        )
-        if reason:
-            left_out[name] = reason
+
+    def why_left_out(name: str) -> str | None:
+        if name == target:
+            return "the target"
+        return "not asked for" if wanted else table.why_not_a_feature(name)
+
+    others = [name for name in table.frame.columns if name not in wanted + as_nominal]
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:  # this parses the columns
+        whys = pool.map(why_left_out, others)
+    left_out = {name: why for name, why in zip(others, whys, strict=True) if why}
     numeric = tuple(name for name in table.frame.columns if name not in (*left_out, *as_nominal))
     if not numeric and not as_nominal:
         reasons = ", ".join(f"{name!r} is {reason}" for name, reason in left_out.items())

@@ -39,7 +39,7 @@ class TableModel(BaseEstimator):
         self.offsets_, self.scales_ = np.zeros(len(self.numeric)), np.ones(len(self.numeric))
         if self.scale:
             self.offsets_ = numbers.mean(axis=0, dtype=float)
-            deviations = np.std(numbers - numbers[:1], axis=0, dtype=float)
+            deviations = np.array([np.std(column - column[0], dtype=float) for column in numbers.T])
             self.scales_ = np.where(deviations > 0, deviations, 1.0)
         self.encoder_: VDMEncoder | None = None
         self.reducer_: PCA | None = None
@@ -79,11 +79,13 @@ class TableModel(BaseEstimator):
         complete = ~np.isnan(numbers).any(axis=1)
         complete[-1] &= not table.ends_with_total
         texts = [table.texts(table.find(name))[complete] for name in self.nominal]
-        return complete, numbers[complete], texts
+        return complete, numbers if complete.all() else numbers[complete], texts
 
     def _prepared(self, numbers: Array, texts: list[Array]) -> Array:
         if self.scale:
-            numbers = ((numbers - self.offsets_) / self.scales_).astype(numbers.dtype, copy=False)
+            scaled = np.subtract(numbers, self.offsets_, order="C")
+            scaled /= self.scales_
+            numbers = scaled.astype(numbers.dtype, copy=False)
         return (
             self.encoder_.transform(np.column_stack([numbers, *texts]))
             if self.encoder_
