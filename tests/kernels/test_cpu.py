@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,6 +103,20 @@ def test_editing_any_helper_renames_the_cached_kernels(tmp_path):
     with (package / "_kernels/cpu/simd.py").open("a") as helper:
         helper.write("\n")
     assert run_python(program, cwd=tmp_path) != before
+
+
+def test_helpers_that_never_ran_hold_no_arrays(monkeypatch):
+    queued = []
+    stalled = SimpleNamespace(submit=lambda work: queued.append(work) or Future())
+    monkeypatch.setattr(threads, "_executor", lambda: stalled)
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    values = np.arange(8)
+    parts = threads.over_spans(lambda start, stop, values=values: values[start:stop], 8, 2)
+    assert np.concatenate(parts).tolist() == list(range(8))
+    survivor = weakref.ref(values)
+    del values, parts
+    assert queued
+    assert survivor() is None
 
 
 @pytest.mark.parametrize(("width", "k"), [(2, 1000), (64, 1000)])

@@ -100,7 +100,7 @@ def test_degenerate_partitions():
 
 def test_many_clusters_need_no_table():
     X, labels = hard_table("plain", (8000, 3), np.float32), np.arange(8000) // 2
-    metrics.silhouette_score(X[:500], labels[:500], backend="numpy")
+    metrics.silhouette_score(X, labels, backend="numpy")  # loads the kernels
     tracemalloc.start()
     metrics.silhouette_score(X, labels, backend="numpy")
     peak = tracemalloc.get_traced_memory()[1]

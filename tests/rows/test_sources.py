@@ -152,7 +152,7 @@ def test_tasks_keep_to_one_thread():
 def test_a_file_is_never_held_whole(tmp_path, monkeypatch):
     rows = as_file(hard_table("ties", (200_000, 64), np.uint8), tmp_path, monkeypatch, 1 << 21)
     model = gpuclust.KMeans(3, max_iter=2, tol=1e9, random_state=0, backend="numpy")
-    model.fit(rows[:9000])
+    model.fit(rows)  # loads the kernels
     tracemalloc.start()
     model.fit(tmp_path / "rows.npy")
     peak = tracemalloc.get_traced_memory()[1]

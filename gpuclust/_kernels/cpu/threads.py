@@ -73,16 +73,18 @@ def over_spans(task: Callable[[int, int], Result], n_rows: int, span: int) -> li
     starts = range(0, n_rows, span)
     if len(starts) == 1:
         return [task(0, n_rows)]
-    waiting = list(reversed(starts))
+    # A cancelled helper stays queued until a thread wakes. It reaches the caller's arrays only
+    # through these two containers, which end up empty.
+    waiting = [(task, start) for start in reversed(starts)]
     results: dict[int, Result] = {}
 
     def work() -> None:
         while True:
             try:
-                start = waiting.pop()
+                run, start = waiting.pop()
             except IndexError:
                 return
-            results[start] = task(start, min(start + span, n_rows))
+            results[start] = run(start, min(start + span, n_rows))
 
     helpers = [_executor().submit(work) for _ in range(min(thread_count(), len(starts)) - 1)]
     try:
@@ -92,7 +94,7 @@ def over_spans(task: Callable[[int, int], Result], n_rows: int, span: int) -> li
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
-    return [results[start] for start in starts]
+    return [results.pop(start) for start in starts]
 
 
 def sum_over_spans(task: Callable[[int, int], list[Any]], n_rows: int, span: int) -> list[Any]:
