@@ -10,7 +10,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array, check_random_state
 
-from gpuclust._backend import Array, device_array, namespace, to_host
+from gpuclust._backend import Array, Placement, device_array, namespace, to_host
+from gpuclust._ops.chunked import by_rows
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
@@ -40,11 +41,12 @@ def as_table(data: Any, name: str = "X") -> Array:
         )
     single = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32
     dtype = xp.float32 if single else xp.float64
-    return (
-        np.require(np.asarray(array), dtype, ["C", "A"])
-        if xp is np
-        else xp.astype(array, dtype, copy=False)
-    )
+    if xp is np:
+        array = np.asarray(array)
+        is_ready = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+        return array if is_ready else by_rows(lambda rows: rows, array, dtype)
+    with Placement.of(array).active():  # flattening puts the rows in C order, once for all kernels
+        return xp.reshape(xp.reshape(xp.astype(array, dtype, copy=False), (-1,)), array.shape)
 
 
 def _host_table(data: Any, name: str) -> Array:
@@ -53,7 +55,7 @@ def _host_table(data: Any, name: str) -> Array:
     if type(data) is np.ndarray and data.dtype.kind in "biuf" and data.ndim == 2 and data.size:
         return data
     dtypes = [np.float64, np.float32, np.float16]
-    return check_array(data, dtype=dtypes, order="C", ensure_all_finite=False, input_name=name)
+    return check_array(data, dtype=dtypes, ensure_all_finite=False, input_name=name)
 
 
 def count_rows(data: Any) -> int:

@@ -13,7 +13,13 @@ from gpuclust._backend import Placement, gpu
 from gpuclust._ops import forms
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-BACKENDS = ["triton"] if INTERPRETING else ["portable", "numba", "strict", "cupy", "cupy-portable"]
+BACKENDS = ["portable", "numba", "strict"] * (not INTERPRETING) + ["cupy", "cupy-portable"]
+
+if INTERPRETING:
+    from tests.stand_in import card, interpreter
+
+    card.install()
+    interpreter.install()
 
 settings.register_profile(
     "seeded",
@@ -39,13 +45,10 @@ def backend(request, monkeypatch):
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
     monkeypatch.setattr(forms, "COMPILE_WORTHY_WORK", 0 if name == "numba" else np.inf)
     if name == "numba":
-        monkeypatch.setattr("gpuclust._kernels.cpu.nearest._ROWS_TO_GROUP", 0)
+        monkeypatch.setattr("gpuclust._kernels.cpu.bounded_search._ROWS_TO_GROUP", 0)
+        monkeypatch.setattr("gpuclust._kernels.cpu.nearest._FEW_MULTIPLY_ADDS", 0)
     if name == "strict":  # raises on any stray NumPy call or forgotten device
         return Placement(array_api_strict, array_api_strict.Device("device1"))
-    if name == "triton":
-        from tests.kernels import interpreter
-
-        interpreter.install(monkeypatch)
     if name.startswith("cupy"):
         if gpu.obstacle():
             pytest.skip(gpu.obstacle())
@@ -55,7 +58,7 @@ def backend(request, monkeypatch):
     return Placement()
 
 
-@pytest.fixture(params=["float32"] if INTERPRETING else ["float32", "float64"])
+@pytest.fixture(params=["float32", "float64"])
 def dtype(request):
     return np.dtype(request.param)
 

@@ -7,16 +7,24 @@ from gpuclust._backend.arrays import (
     central_point,
     chunks,
     constant,
+    dots,
     is_host,
     may_be_any,
     namespace,
     read,
     row_chunks,
     spaced_rows,
+    squared_lengths,
     to_host,
 )
 from gpuclust._backend.fallback import fall_back, warn
-from gpuclust._backend.linalg import cholesky, serial_blas, thread_pools
+from gpuclust._backend.linalg import (
+    cholesky,
+    inverse_of_lower,
+    largest_eigenpairs,
+    serial_blas,
+    thread_pools,
+)
 from gpuclust._backend.memory import free_host_bytes, require_memory
 from gpuclust._backend.placement import BACKENDS, Placement, device_array, place
 
@@ -31,9 +39,12 @@ __all__ = [
     "chunks",
     "constant",
     "device_array",
+    "dots",
     "fall_back",
     "free_host_bytes",
+    "inverse_of_lower",
     "is_host",
+    "largest_eigenpairs",
     "may_be_any",
     "namespace",
     "place",
@@ -42,6 +53,7 @@ __all__ = [
     "row_chunks",
     "serial_blas",
     "spaced_rows",
+    "squared_lengths",
     "thread_pools",
     "to_host",
     "warn",

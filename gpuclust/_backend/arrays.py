@@ -33,6 +33,17 @@ def as_float64(array: Array) -> Array:
     return xp.astype(array, xp.float64, copy=False)
 
 
+def dots(left: Array, right: Array) -> Array:
+    """``vecdot``, which CuPy lacks: its stand-in there is one matrix product for each row."""
+    if is_host(left):
+        return np.einsum("...i,...i", left, right)  # faster than vecdot on short rows
+    return namespace(left).sum(left * right, axis=-1)
+
+
+def squared_lengths(rows: Array) -> Array:
+    return dots(rows, rows)
+
+
 def to_host(array: Array) -> Array:
     if is_host(array):
         return array

@@ -1,5 +1,6 @@
 """Finding out whether CuPy has a GPU to work with."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,10 @@ def obstacle() -> str | None:
     return None
 
 
+if hasattr(os, "register_at_fork"):  # a child cannot use the CUDA context that it inherits
+    os.register_at_fork(after_in_child=obstacle.cache_clear)
+
+
 def current() -> tuple[Namespace, Any]:
     """CuPy's Array API namespace and its current device."""
     import array_api_compat.cupy
@@ -35,7 +40,9 @@ def free_bytes(device: Any) -> int:
     import cupy
 
     with device:
-        return int(device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+        pool = cupy.get_default_memory_pool()
+        free = int(device.mem_info[0] + pool.free_bytes())
+        return min(free, int(pool.get_limit() - pool.used_bytes())) if pool.get_limit() else free
 
 
 def describe() -> list[str]:

@@ -1,4 +1,4 @@
-"""Where the backends' linear algebra differs: how it fails, and its threads."""
+"""Where the backends' linear algebra differs: how it fails, its threads and its shortcuts."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -8,10 +8,13 @@ from typing import Any
 
 import array_api_compat as compat
 import numpy as np
+import scipy.linalg
 from threadpoolctl import ThreadpoolController
 
-from gpuclust._backend.arrays import Array, namespace
+from gpuclust._backend.arrays import Array, is_host, namespace
 
+_ROWS_PER_FEW_PAIRS = 8  # for a smaller share of the eigenpairs, finding only those is faster
+_SIDE_TO_LOOP = 12  # from which a call of LAPACK for each matrix beats one general inverse of all
 _lock, _limit, _users = Lock(), ExitStack(), 0
 
 
@@ -53,3 +56,25 @@ def cholesky(matrices: Array) -> Array | None:
             return namespace(matrices).linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         return None
+
+
+def largest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Of a symmetric matrix, descending, with a vector to a column."""
+    xp, size = namespace(matrix), matrix.shape[0]
+    if is_host(matrix) and size >= _ROWS_PER_FEW_PAIRS * count:
+        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1))
+        if len(values) == count:  # LAPACK can lose some of a cluster of equal ones
+            return values[::-1], vectors[:, ::-1]
+    values, vectors = xp.linalg.eigh(matrix)
+    return xp.flip(values)[:count], xp.flip(vectors, axis=1)[:, :count]
+
+
+def inverse_of_lower(factors: Array) -> Array:
+    """Of a stack of lower triangular float64 matrices."""
+    xp, side = namespace(factors), factors.shape[-1]
+    if not is_host(factors) or side < _SIDE_TO_LOOP:
+        return xp.tril(xp.linalg.inv(factors))
+    inverses = factors.reshape(-1, side, side).copy()
+    for matrix in inverses:
+        scipy.linalg.lapack.dtrtri(matrix.T, overwrite_c=True)
+    return inverses.reshape(factors.shape)

@@ -16,8 +16,8 @@ BACKENDS = ("auto", "numpy", "cupy")
 
 # Multiply-adds from which "auto" moves host data to a GPU. Provisional: not measured on a card.
 GPU_WORTHY_WORK = 10**10
-# The rows, a screening copy of them, and temporaries.
-_GPU_BYTES_PER_INPUT_BYTE = 3
+# The rows, a screening copy of them and temporaries; and each row's labels, queue and padding.
+_GPU_BYTES_PER_INPUT_BYTE, _GPU_BYTES_PER_ROW = 3, 96
 _DLPACK_CUDA = 2
 
 
@@ -43,16 +43,16 @@ class Placement:
         """CuPy launches on its current device, whichever one the arrays are on."""
         return self.device if self.name == "cupy" else nullcontext()
 
-    def has_room_for(self, n_bytes: int) -> bool:
-        """For this many bytes of rows from the host."""
-        return self.xp is np or _GPU_BYTES_PER_INPUT_BYTE * n_bytes <= gpu.free_bytes(self.device)
+    def has_room_for(self, n_rows: int, n_bytes: int) -> bool:
+        """For rows from the host that take this many bytes in all."""
+        return self.xp is np or _gpu_bytes(n_rows, n_bytes) <= gpu.free_bytes(self.device)
 
     def put(self, array: Array, dtype: Any = None) -> Array:
         """``array`` in this place, copied only if it has to be."""
         source = Placement.of(array)
         with self.active():
             if self.xp is not source.xp:
-                stays_on_gpu = _is_on_cuda(array) and (self.name == "cupy" or source.name == "cupy")
+                stays_on_gpu = self.xp is not np and _is_on_cuda(array)
                 array = self.xp.from_dlpack(array) if stays_on_gpu else to_host(array)
             array = self.xp.asarray(array, device=self.device)
             return array if dtype is None else self.xp.astype(array, dtype, copy=False)
@@ -87,15 +87,22 @@ def place(X: Array, backend: str, work: float, in_blocks: bool = False) -> Place
         return Placement()
 
     card = Placement(*gpu.current())
-    if in_blocks or card.has_room_for(n_bytes := X.size * here.xp.finfo(X.dtype).bits // 8):
+    if in_blocks:
         return card
-    needed, free = _GPU_BYTES_PER_INPUT_BYTE * n_bytes, gpu.free_bytes(card.device)
+    size = X.shape[0], X.size * here.xp.finfo(X.dtype).bits // 8
+    if card.has_room_for(*size):
+        return card
     if backend == "auto":
         return here
+    needed, free = _gpu_bytes(*size), gpu.free_bytes(card.device)
     raise JobTooLargeError(
         f"This job needs {needed / 1e9:,.1f} GB on the GPU, but {free / 1e9:,.1f} GB is free. "
         'Use float32, fewer rows, or backend="numpy".'
     )
+
+
+def _gpu_bytes(n_rows: int, n_bytes: int) -> int:
+    return _GPU_BYTES_PER_INPUT_BYTE * n_bytes + _GPU_BYTES_PER_ROW * n_rows
 
 
 def _is_on_cuda(array: Any) -> bool:

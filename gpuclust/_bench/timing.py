@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-_ROUNDS, _MOST_ROUNDS = 5, 8
+_SPARE_ROUNDS = 3  # to replace those that were disturbed
 _SECONDS_EACH = 2.5  # a slow contender gets fewer rounds
 _REST = 0.12  # idle BLAS and OpenMP threads spin for about this long after their last job
 _CLOCK_TICKS = 0.03
@@ -29,17 +29,17 @@ class Timing:
         return statistics.median(self.seconds or self.disturbed)
 
 
-def race(contenders: Mapping[str, Callable[[], Any]]) -> dict[str, Timing]:
+def race(contenders: Mapping[str, Callable[[], Any]], rounds: int = 5) -> dict[str, Timing]:
     """Warm each contender up, then time them in turns."""
     timings = {}
     for name, call in contenders.items():
         start = time.perf_counter()
         result = call()
         timings[name] = Timing(time.perf_counter() - start, result)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(rounds + _SPARE_ROUNDS):
         for name, timing in timings.items():
             spent = sum(timing.seconds) + sum(timing.disturbed) / 3
-            if len(timing.seconds) < _ROUNDS and spent < _SECONDS_EACH:
+            if len(timing.seconds) < rounds and spent < _SECONDS_EACH:
                 seconds, had_cores = _time(contenders[name])
                 (timing.seconds if had_cores else timing.disturbed).append(seconds)
     return timings

@@ -11,8 +11,10 @@ from gpuclust._backend import (
     namespace,
     require_memory,
     row_chunks,
+    squared_lengths,
 )
 from gpuclust._kernels.gauge import EUCLIDEAN, Gauge
+from gpuclust._ops.chunked import by_rows, each_chunk
 from gpuclust._ops.expansion import exact_squares, is_tiny
 from gpuclust._ops.forms import operation, pair_work
 
@@ -49,7 +51,7 @@ def gauged(gaps: Array, gauge: Gauge) -> Array:
     """The definition of every gauge, along the last axis."""
     xp = namespace(gaps)
     if gauge.fold == "squares":
-        return _finished(xp.vecdot(gaps, gaps), gauge)
+        return _finished(squared_lengths(gaps), gauge)
     if gauge.fold == "unequal":
         return gauge.scale * xp.astype(xp.count_nonzero(gaps, axis=-1), gaps.dtype)
     sizes = xp.abs(gaps)
@@ -101,25 +103,29 @@ def distances_in(dtype: Any, X: Array, Y: Array, gauge: Gauge) -> Array:
     if X.dtype == dtype:
         return distances(X, Y, gauge)
     xp = namespace(X)
-    table = distances(xp.astype(X, dtype), xp.astype(Y, dtype), gauge)
-    floors = xp.astype(_finished(_ROUNDED_SHARE * xp.vecdot(X, X), gauge), dtype)[:, None]
-    for part in chunks(X.shape[0], Y.shape[0] // 8, X):
+    rounded = by_rows(lambda rows: rows, X, dtype)
+    table = distances(rounded, rounded if Y is X else by_rows(lambda rows: rows, Y, dtype), gauge)
+    floors = xp.astype(_finished(_ROUNDED_SHARE * squared_lengths(X), gauge), dtype)[:, None]
+
+    def mend(part: slice) -> None:
         rows = table[part, :]
         if may_be_any(spoilt := rows < floors[part, :]):
             rows[spoilt] = xp.astype(_finished(exact_squares(X[part, :], Y, spoilt), gauge), dtype)
             table[part, :] = rows
+
+    each_chunk(mend, chunks(X.shape[0], Y.shape[0] // 8, X), X)
     return table
 
 
 def _fill_by_expansion(table: Array, X: Array, Y: Array, gauge: Gauge) -> None:
     xp, origin = namespace(X), central_point(Y)
     columns = Y - origin
-    column_norms = xp.vecdot(columns, columns)
+    column_norms = squared_lengths(columns)
     columns = -2 * columns.T
     limits = xp.finfo(X.dtype)
     for part in chunks(X.shape[0], max(Y.shape), X):
         rows = X[part, :] - origin
-        norms = xp.vecdot(rows, rows)[:, None] + column_norms
+        norms = squared_lengths(rows)[:, None] + column_norms
         squares = rows @ columns + norms
         floor = _TRUSTED_SHARE * norms + limits.smallest_normal / limits.eps
         doubtful = ~((squares > floor) & (squares <= limits.max))
@@ -145,6 +151,9 @@ def paired_distances(X: Array, Y: Array, labels: Array, gauge: Gauge) -> Array:
 def _paired(X: Array, Y: Array, labels: Array, gauge: Gauge) -> Array:
     xp = namespace(X)
     values = xp.empty(X.shape[0], dtype=xp.float64, device=X.device)
-    for part in row_chunks(X):
+
+    def fill(part: slice) -> None:
         values[part] = gauged(as_float64(X[part, :]) - xp.take(Y, labels[part], axis=0), gauge)
+
+    each_chunk(fill, row_chunks(X), X)
     return values

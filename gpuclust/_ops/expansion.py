@@ -4,7 +4,7 @@ The expansion is one matrix product, which is why the portable forms use it. It 
 points are close to each other and far from the origin.
 """
 
-from gpuclust._backend import Array, as_float64, chunks, namespace
+from gpuclust._backend import Array, as_float64, chunks, namespace, squared_lengths
 
 _TINY_TABLE = 1 << 14
 
@@ -17,7 +17,7 @@ def is_tiny(X: Array, Y: Array) -> bool:
 def all_exact_squares(X: Array, Y: Array) -> Array:
     """The float64 table of squared distances, from differences. Takes n x m x d memory."""
     gaps = as_float64(X)[:, None, :] - as_float64(Y)[None, :, :]
-    return namespace(X).vecdot(gaps, gaps)
+    return squared_lengths(gaps)
 
 
 def exact_squares(X: Array, Y: Array, wanted: Array) -> Array:
@@ -28,5 +28,5 @@ def exact_squares(X: Array, Y: Array, wanted: Array) -> Array:
     squares = xp.empty(rows.shape, dtype=xp.float64, device=X.device)
     for part in chunks(rows.shape[0], X.shape[1], X):
         gaps = as_float64(xp.take(X, rows[part], axis=0)) - xp.take(Y, columns[part], axis=0)
-        squares[part] = xp.vecdot(gaps, gaps)
+        squares[part] = squared_lengths(gaps)
     return squares

@@ -116,6 +116,8 @@ def _is_trusted(
             with np.errstate(all="ignore"):
                 want = trial(portable, sample, *variant)
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).mean())
+        except MemoryError:  # no fault of the kernel's
+            raise
         except Exception as error:
             detail = " ".join(str(error).split())[:300]
             fall_back(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, namespace
+from gpuclust._backend import Array, as_float64, chunks, constant, dots, namespace, squared_lengths
 from gpuclust._ops.forms import operation, pair_work
 
 
@@ -47,7 +47,7 @@ class GroupSums:
         xp = namespace(steps)
         table = xp.asarray(self.table, copy=True)
         table[:, :-2] -= self.weights[:, None] * steps
-        table[:, -1] -= xp.vecdot(steps, self.offsets + table[:, :-2])
+        table[:, -1] -= dots(steps, self.offsets + table[:, :-2])
         return GroupSums(table)
 
 
@@ -105,5 +105,5 @@ def _one_hot_sums(
         gaps = pick(X, part) - xp.take(anchors, xp.maximum(own, 0), axis=0)
         table[:, :-2] += members @ gaps
         table[:, -2] += xp.sum(members, axis=1)
-        table[:, -1] += members @ xp.vecdot(gaps, gaps)
+        table[:, -1] += members @ squared_lengths(gaps)
     return table

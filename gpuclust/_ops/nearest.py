@@ -7,7 +7,13 @@ whatever that bound leaves in doubt, so all forms give the same labels.
 
 from typing import Any
 
-from gpuclust._backend import Array, central_point, chunks, may_be_any, namespace
+from gpuclust._backend import (
+    Array,
+    central_point,
+    chunks,
+    namespace,
+    squared_lengths,
+)
 from gpuclust._ops.expansion import all_exact_squares, exact_squares, is_tiny
 from gpuclust._ops.forms import operation, pair_work
 
@@ -30,7 +36,7 @@ def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> A
     rounding = (X.shape[1] + 8) * float(limits.eps)  # bounds the error over |x|^2 + |c|^2
     origin = central_point(centres)
     columns = centres - origin
-    column_norms = xp.vecdot(columns, columns)
+    column_norms = squared_lengths(columns)
     columns = -2 * columns.T
 
     labels = xp.empty(X.shape[0], dtype=xp.int32, device=X.device)
@@ -39,14 +45,14 @@ def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> A
         lowest = rows @ columns
         lowest += (1 - rounding) * column_norms
         best = xp.argmin(lowest, axis=1)
-        slack = 2 * rounding * (xp.vecdot(rows, rows) + xp.take(column_norms, best))
+        slack = 2 * rounding * (squared_lengths(rows) + xp.take(column_norms, best))
         reach = xp.take_along_axis(lowest, best[:, None], axis=1)
         reach += slack[:, None] + limits.smallest_normal / limits.eps
         # Written so that the NaN and infinities of an overflow rule nothing out.
-        in_reach = ~((lowest > reach) & xp.isfinite(reach))
-        doubtful = xp.count_nonzero(in_reach, axis=1) > 1
-        if may_be_any(doubtful):
-            best[doubtful] = _settle(X[part, :][doubtful], centres, in_reach[doubtful])
+        ruled_out = lowest > xp.where(xp.isfinite(reach), reach, xp.inf)
+        doubtful = xp.count_nonzero(ruled_out, axis=1) < centres.shape[0] - 1
+        if xp.any(doubtful):
+            best[doubtful] = _settle(X[part, :][doubtful], centres, ~ruled_out[doubtful])
         labels[part] = xp.astype(best, xp.int32)
     return labels
 

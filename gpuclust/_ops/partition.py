@@ -43,8 +43,9 @@ class Partition:
         if not may_be_any(worn):
             return sums
 
-        worn_labels = xp.where(xp.take(worn, labels), labels, -1)
-        fresh = group_sums(self._X, worn_labels, centres, self._weights).table
+        # As a change from no group, so that only the rows of worn groups are read.
+        strangers = xp.where(xp.take(worn, labels), -1, labels)
+        fresh = group_sums(self._X, labels, centres, self._weights, strangers).table
         worn = worn[:, None]
         self._anchors = xp.where(worn, centres, self._anchors)
         self._running = GroupSums(xp.where(worn, fresh, self._running.table))

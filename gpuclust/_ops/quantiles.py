@@ -3,11 +3,11 @@
 from gpuclust._backend import Array, constant, namespace
 
 
-def pick(chances: Array, shares: Array) -> tuple[Array, Array]:
-    """Where the running sum of ``chances`` reaches ``shares``, in (0, 1], of its total; and that.
+def pick(chances: Array, shares: Array) -> Array:
+    """Where the running sum of ``chances`` reaches ``shares``, in (0, 1], of its total.
 
     An entry of no chance is never picked, unless all are.
     """
     xp = namespace(chances)
     running = xp.cumulative_sum(chances)
-    return xp.searchsorted(running, constant(shares, chances) * running[-1]), running[-1]
+    return xp.searchsorted(running, constant(shares, chances) * running[-1])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, namespace
+from gpuclust._backend import Array, as_float64, chunks, constant, namespace, squared_lengths
 from gpuclust._kernels.components import Components, Squares
 from gpuclust._ops.forms import operation, pair_work
 
@@ -141,7 +141,7 @@ def _costs(X: Array, components: Components) -> Array:
     centres, factors, biases, _ = components
     gaps = X - centres[:, None, :]
     whitened = gaps @ factors if factors.ndim == 3 else gaps * factors[:, None, :]
-    return namespace(X).vecdot(whitened, whitened) + biases[:, None]
+    return squared_lengths(whitened) + biases[:, None]
 
 
 def _normalised(costs: Array, m: float | None) -> tuple[Array, Array, Array]:

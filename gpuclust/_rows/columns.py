@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._backend import Array, as_float64, central_point, namespace, to_host
 from gpuclust._ops.distances import paired_squares
 from gpuclust._rows.block import Block, Rows, Sample
@@ -16,15 +17,14 @@ _FLOAT32_GAPS = 1e-12, 1e12
 
 
 class Columns(NamedTuple):
-    """Host float64 values for each column. Both are 0 for a constant one."""
+    """The arrays hold a host float64 for each column, which is 0 for a constant one."""
 
     deviations: Array
     resolutions: Array  # a small gap between neighbouring distinct values
-
-    def suit_float32(self) -> bool:
-        varying = self.resolutions > 0
-        least, most = _FLOAT32_GAPS
-        return bool(np.all(self.resolutions[varying] > least) and np.all(self.deviations < most))
+    # Whether squares are well within float32's range: those of the gaps in each column, and the
+    # sums of them between rows. The second can overlook a dead column.
+    gaps_suit_float32: bool
+    distances_suit_float32: bool
 
 
 def broad_sample(rows: Rows, summary: Summary, count: int, rng: np.random.Generator) -> Sample:
@@ -52,4 +52,10 @@ def survey_columns(rows: Rows, summary: Summary) -> Columns:
     gaps = np.sort(np.diff(np.sort(X.T), prepend=X.min(axis=0)[:, None]))
     n_equal = np.count_nonzero(gaps == 0, axis=1)
     place = np.minimum(n_equal + (_FINE_QUANTILE * (len(X) - n_equal)).astype(int), len(X) - 1)
-    return Columns(deviations, gaps[np.arange(len(gaps)), place])
+    resolutions, (least, most) = gaps[np.arange(len(gaps)), place], _FLOAT32_GAPS
+    too_fine, in_range = (resolutions > 0) & (resolutions <= least), bool(deviations.max() < most)
+    gaps_suit = in_range and not too_fine.any()
+    if gaps_suit or not in_range:
+        return Columns(deviations, resolutions, gaps_suit, gaps_suit)
+    told_apart = len(distinct_rows(X * ~too_fine).rows) == len(distinct_rows(X).rows)
+    return Columns(deviations, resolutions, False, told_apart)

@@ -62,15 +62,13 @@ def draw_from(
     """The rows at ``shares`` of the block's chance. Each stands for ``mass`` of all the chance."""
     xp, scores, shares = namespace(block.X), chances(block, importance, args), to_host(shares)
     if importance or block.weights is not None:
-        chosen, total = pick(block.weighted(scores), shares)
+        weighted = block.weighted(scores)
+        # Not the running sum's last entry, whose rounding on a GPU varies from run to run.
+        chosen, total = pick(weighted, shares), xp.sum(weighted)
     else:
         total = block.X.shape[0]
         chosen = constant(np.ceil(shares * total).astype(np.int64) - 1, block.X)
-    scores = (
-        xp.take(scores, chosen)
-        if importance
-        else scores[:1] + xp.zeros_like(constant(shares, scores))
-    )
+    scores = xp.take(scores, chosen) if importance else xp.ones_like(chosen, dtype=xp.float64)
     mass = total / len(shares) if mass is None else float(mass)
     return Sample(xp.take(block.X, chosen, axis=0), mass / xp.where(scores > 0, scores, xp.inf))
 

@@ -55,7 +55,7 @@ def open_stream(X: Any, backend: str, meetings: int, widen: bool, in_blocks: boo
     if (
         too_large
         or (is_file and n_bytes > MOST_RESIDENT_FILE_BYTES)
-        or not site.has_room_for(n_bytes)
+        or not site.has_room_for(len(X), n_bytes)
     ):
         return StreamedRows(X, dtype, site), site
     return None, site

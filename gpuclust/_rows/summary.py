@@ -11,6 +11,7 @@ from gpuclust._rows.block import Block, Rows
 
 # Squares of these, times any count of rows, still fit in float64.
 _LEAST_SPREAD, _MOST_SPREAD = 1e-140, 1e140
+_WIDE_ROW, _MANY_ROWS = 128, 1 << 15
 
 
 class Summary(NamedTuple):
@@ -37,9 +38,24 @@ def summarise(rows: Rows, name: str = "X") -> Summary:
 
 
 def overall_sums(block: Block, anchor: Array) -> GroupSums:
-    xp = namespace(block.X)
-    labels = xp.zeros(block.X.shape[0], dtype=xp.int32, device=block.X.device)
-    return group_sums(block.X, labels, anchor, block.weights)
+    """Narrow rows are summed several abreast, as one wide row."""
+    xp, (n_rows, width) = namespace(block.X), block.X.shape
+    abreast = _WIDE_ROW // width
+    if block.weights is not None or abreast < 2 or n_rows < _MANY_ROWS:
+        return _as_one_group(block.X, anchor, block.weights)
+    count = n_rows // abreast * abreast
+    wide = _as_one_group(
+        xp.reshape(block.X[:count, :], (-1, abreast * width)),
+        xp.tile(anchor, (1, abreast)),
+    )
+    offsets = xp.sum(xp.reshape(wide.offsets, (abreast, width)), axis=0)
+    sums = GroupSums(xp.concat([offsets, abreast * wide.weights, wide.squares])[None, :])
+    return sums + _as_one_group(block.X[count:, :], anchor) if count < n_rows else sums
+
+
+def _as_one_group(X: Array, anchor: Array, weights: Array | None = None) -> GroupSums:
+    xp = namespace(X)
+    return group_sums(X, xp.zeros(X.shape[0], dtype=xp.int32, device=X.device), anchor, weights)
 
 
 def _oddities(block: Block, anchor: Array) -> list[tuple[float, ...]]:

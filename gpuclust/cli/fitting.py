@@ -1,4 +1,4 @@
-"""``gpuclust fit`` and ``gpuclust predict``."""
+"""The steps of ``gpuclust fit`` and ``gpuclust predict``."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ import polars as pl
 
 import gpuclust
 from gpuclust._backend import Array
-from gpuclust.cli import report
+from gpuclust.cli.facts import describe_clusters, external_indices, internal_indices
 from gpuclust.cli.methods import fit_method
 from gpuclust.tables import output
 from gpuclust.tables.model import TableModel
@@ -83,16 +83,16 @@ def fit(
     )
     labels = np.full(len(complete), -1)
     labels[complete] = estimator.labels_
-    indices, names = report.internal_indices(X, estimator.labels_, seed), None
+    indices, names = internal_indices(X, estimator.labels_, seed, estimator.backend_), None
     if target:
         classes = table.texts(target)
         known = complete & np.not_equal(classes, None)  # type: ignore[call-overload]
         if not known.any():
             raise ValueError(f"The --target column {target!r} is empty.")
         names = gpuclust.metrics.majority_labels(labels[known], classes[known])
-        indices |= report.external_indices(classes[known], labels[known])
+        indices |= external_indices(classes[known], labels[known])
     model.adopt(estimator.set_params(verbose=False), X, names)
-    clusters = report.describe_clusters(table, model, labels)
+    clusters = describe_clusters(table, model, labels)
     facts = {
         "rows": len(labels),
         "rows_without_cluster": int(np.sum(~complete)),

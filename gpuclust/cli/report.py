@@ -1,17 +1,11 @@
-"""The facts about a fit, and how they are shown."""
+"""How the facts about a fit are shown."""
 
-from collections import Counter
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.table import Table as Grid
 
-from gpuclust import metrics
-from gpuclust._backend import Array
 from gpuclust.cli.methods import SILHOUETTE_ROWS
-from gpuclust.tables.model import TableModel
-from gpuclust.tables.table import Table
 
 _HINTS = {
     "silhouette": "higher is better; below 0.25 the clusters are weak",
@@ -21,47 +15,6 @@ _HINTS = {
     "normalized_mutual_info": "likewise, from 0 to 1",
 }
 _MOST_SHOWN = 40
-
-
-def internal_indices(X: Array, labels: Array, seed: int) -> dict[str, float | None]:
-    """None stands for infinity, which JSON lacks."""
-    if not 1 < np.count_nonzero(np.bincount(labels)) < len(X):
-        return {}
-    indices = {
-        "davies_bouldin": metrics.davies_bouldin_score(X, labels),
-        "calinski_harabasz": metrics.calinski_harabasz_score(X, labels),
-    }
-    sample = np.random.default_rng(seed).permutation(len(X))[:SILHOUETTE_ROWS]
-    if len(np.unique(labels[sample])) > 1:
-        indices = {"silhouette": metrics.silhouette_score(X[sample], labels[sample])} | indices
-    return {name: value if value < np.inf else None for name, value in indices.items()}
-
-
-def external_indices(classes: Array, labels: Array) -> dict[str, float | None]:
-    names = "adjusted_rand", "normalized_mutual_info"
-    return {name: getattr(metrics, f"{name}_score")(classes, labels) for name in names}
-
-
-def describe_clusters(table: Table, model: TableModel, labels: Array) -> list[dict[str, Any]]:
-    """A centre has the mean of each number, in the user's units, and the commonest of each text."""
-    kept, sizes = labels >= 0, np.bincount(labels[labels >= 0])
-    present = np.flatnonzero(sizes).tolist()
-    centres: dict[str, Any] = {
-        name: (np.bincount(labels[kept], table.numbers(name)[kept]) / np.maximum(sizes, 1)).tolist()
-        for name in model.numeric
-    }
-    for name in model.nominal:
-        pairs = Counter(zip(labels.tolist(), table.texts(name), strict=True)).most_common()
-        centres[name] = dict(pair for pair, _ in reversed(pairs))
-    return [
-        {
-            "cluster": number,
-            "name": (model.cluster_names_ or {}).get(number),
-            "size": int(sizes[number]),
-            "centre": {name: values[number] for name, values in centres.items()},
-        }
-        for number in present
-    ]
 
 
 def show(facts: dict[str, Any]) -> None:

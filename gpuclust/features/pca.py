@@ -7,12 +7,21 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend import Array, as_float64, namespace, read, row_chunks, to_host
+from gpuclust._backend import (
+    Array,
+    Placement,
+    as_float64,
+    namespace,
+    read,
+    squared_lengths,
+    to_host,
+)
 from gpuclust._checks import Seed, one_of
 from gpuclust._estimator import Estimator, Transformer
 from gpuclust._job import Job, start_job
+from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.projection import project
-from gpuclust._rows import Block
+from gpuclust._rows import Block, ResidentRows
 from gpuclust.features import principal_axes
 from gpuclust.features.principal_axes import Axes
 from gpuclust.features.rank import likeliest_rank
@@ -116,11 +125,11 @@ class PCA(Transformer, Estimator):
 
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA: the kept axes, and even noise in all others."""
-        return self._model_matrix(self.explained_variance_, self.noise_variance_)
+        return self._model_matrix(1, self.noise_variance_)
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance`."""
-        return self._model_matrix(1 / self.explained_variance_, self._noise_precision())
+        return self._model_matrix(-1, self._noise_precision())
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA (Tipping and Bishop, 1999)."""
@@ -143,20 +152,22 @@ class PCA(Transformer, Estimator):
         by_svd = one_of("svd_solver", self.svd_solver, _SOLVERS) == "full"
         if self.n_components != "mle":
             self._count(np.ones(min(n_rows, width)), job)  # an impossible count fails at once
-        tall = n_rows >= width and not by_svd
-        if tall and (found := principal_axes.of_tall_table(job.rows, in_float64=False)):
+        wanted = int(self.n_components) if isinstance(self.n_components, Integral) else width
+        tall, resident = n_rows >= width and not by_svd, isinstance(job.rows, ResidentRows)
+        few = resident and not by_svd and principal_axes.suits_products(job.rows.shape, wanted)
+        if few and (found := principal_axes.by_products(job.X, job.weights, job.summary, wanted)):
+            return found, wanted
+        if tall and (found := principal_axes.of_tall_table(job.rows, wanted, in_float64=False)):
             count = self._count(to_host(found.squares), job)
             if eps == _EPS or principal_axes.is_reliable(found.squares, count, eps):
                 return found, count
         _ = job.summary  # names any bad values
-        found = principal_axes.of_tall_table(job.rows, in_float64=True) if tall else None
+        found = principal_axes.of_tall_table(job.rows, wanted, in_float64=True) if tall else None
         if not (found or by_svd or self.n_components is None):
-            found = principal_axes.of_wide_table(job.X, job.weights, by_svd=False)
-            if not principal_axes.is_reliable(
-                found.squares, self._count(to_host(found.squares), job), 1e4 * _EPS
-            ):
-                found = None
-        found = found or principal_axes.of_wide_table(job.X, job.weights, by_svd=True)
+            found = principal_axes.of_wide_table(job.X, job.weights, wanted, by_svd=False)
+            count = self._count(to_host(found.squares), job)
+            found = found if principal_axes.is_reliable(found.squares, count, 1e4 * _EPS) else None
+        found = found or principal_axes.of_wide_table(job.X, job.weights, wanted, by_svd=True)
         return found, self._count(to_host(found.squares), job)
 
     def _count(self, squares: Array, job: Job) -> int:
@@ -193,10 +204,14 @@ class PCA(Transformer, Estimator):
             raise ValueError("No variance is left beyond the kept axes, so there is no density.")
         return 1 / self.noise_variance_ if count < width else 0.0
 
-    def _model_matrix(self, along: Array, across: float) -> Array:
+    def _model_matrix(self, power: int, across: float) -> Array:
+        """With the variances to this power along the axes, and ``across`` elsewhere."""
         axes = self.components_
-        unit = namespace(axes).eye(axes.shape[1], dtype=axes.dtype, device=axes.device)
-        return axes.T * (along - across) @ axes + across * unit
+        with Placement.of(axes).active():
+            matrix = axes.T * (self.explained_variance_**power - across) @ axes
+            flat = namespace(axes).reshape(matrix, (-1,))
+            flat[:: axes.shape[1] + 1] += across
+            return namespace(axes).reshape(flat, matrix.shape)
 
 
 def _most_if_repeated(job: Job) -> int:
@@ -210,22 +225,24 @@ def _project(block: Block, mean: Array, axes: Array) -> Array:
 
 
 def _restore(block: Block, mean: Array, axes: Array) -> Array:
-    rows = block.X @ axes
-    rows += mean
-    return rows
+    xp, X = namespace(axes), block.X
+    return project(X, xp.zeros_like(X[0, :]), axes.T, mean)
 
 
 def _log_likelihoods(
     block: Block, mean: Array, axes: Array, variances: Array, noise: float
 ) -> Array:
     """``noise`` is the precision off the axes."""
-    xp, (count, width), squares = namespace(axes), axes.shape, []
-    for part in row_chunks(block.X):
-        gaps = block.X[part, :] - mean
-        along = gaps @ axes.T
-        across = gaps - along @ axes
-        squares.append(along**2 @ (1 / variances) + noise * xp.vecdot(across, across))
+    xp, (count, width) = namespace(axes), axes.shape
     volume = xp.sum(xp.log(variances)) - (width - count) * math.log(noise or 1)
-    return xp.astype(
-        -(xp.concat(squares) + volume + width * math.log(2 * math.pi)) / 2, block.X.dtype
-    )
+
+    def of_rows(rows: Array) -> Array:
+        gaps = rows - mean
+        along = gaps @ axes.T
+        squares = along**2 @ (1 / variances) + (volume + width * math.log(2 * math.pi))
+        if noise:
+            gaps -= along @ axes
+            squares += noise * squared_lengths(gaps)
+        return squares / -2
+
+    return by_rows(of_rows, block.X, block.X.dtype)

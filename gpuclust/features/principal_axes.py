@@ -1,7 +1,8 @@
 """The exact principal axes of a table."""
 
 from contextlib import nullcontext
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,19 +11,23 @@ from gpuclust._backend import (
     as_float64,
     central_point,
     constant,
+    largest_eigenpairs,
     namespace,
     read,
     require_memory,
     serial_blas,
     to_host,
 )
-from gpuclust._ops.projection import scatter
+from gpuclust._ops.projection import scatter, scatter_times
 from gpuclust._ops.soft_sums import Components, SoftSums, Squares, soft_sums
 from gpuclust._rows import Block, Rows
-from gpuclust._rows.summary import overall_sums
+from gpuclust._rows.summary import Summary, overall_sums
+from gpuclust.spectral.eigensolver import Operator, block_size, davidson
 
 _ANCHOR_ROWS = 64
-_THREADED_EIGH = 400
+_LARGE_EIGH, _FEW_AXES = 400, 100
+_USUAL_PRODUCTS = 20
+_WIDE = 256  # columns from which a pass for the mean and one of BLAS beat a single fused pass
 # A sum of squares keeps about four digits down to this many eps of the largest.
 _RELIABLE = 1e3
 
@@ -30,7 +35,7 @@ _RELIABLE = 1e3
 class Axes(NamedTuple):
     mean: Array
     squares: Array  # the sum of squares along each axis, descending
-    axes: Array  # one to a row
+    axes: Array  # one to a row; any that were not asked for are missing, and have equal squares
     weight: Array
     resolution: float = 1e-15  # squares below this share of the largest are rounding
 
@@ -52,8 +57,8 @@ class Axes(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def of_tall_table(rows: Rows, in_float64: bool) -> Axes | None:
-    """From the scatter matrix: in one pass with products in the rows' dtype, or two in float64.
+def of_tall_table(rows: Rows, count: int, in_float64: bool) -> Axes | None:
+    """From the scatter matrix: with products in the rows' dtype or in float64.
 
     None if that matrix is not finite, or may have underflowed.
     """
@@ -61,10 +66,12 @@ def of_tall_table(rows: Rows, in_float64: bool) -> Axes | None:
     require_memory(48 * width**2, rows.like, f"PCA of {width:,} columns", "Use fewer columns.")
     sample = rows.draw(_ANCHOR_ROWS, np.random.default_rng(0))
     anchor = central_point(sample.X[sample.weights > 0])[None, :]
-    if in_float64:
+    if in_float64 or width >= _WIDE:
         totals = rows.fold(overall_sums, as_float64(anchor))
         mean, weight = anchor[0, :] + totals.mean_offsets()[0, :], totals.weights[0]
-        matrix = rows.fold(_scatter_about, mean)
+        origin = mean if in_float64 else xp.astype(mean, anchor.dtype)
+        matrix, step = rows.fold(_scatter_about, origin, in_float64), mean - origin
+        matrix -= weight * step[:, None] * step
     else:
         sums = rows.fold(_sums_about, anchor)
         step, weight = sums.mean_offsets()[0, :], sums.weights[0]
@@ -74,7 +81,9 @@ def of_tall_table(rows: Rows, in_float64: bool) -> Axes | None:
     least = 0 if in_float64 else xp.finfo(anchor.dtype).smallest_normal ** 0.5
     if not least <= spread < np.inf:
         return None
-    return Axes(mean, *_descending(matrix), weight)
+    # In a large matrix, the eigenproblem is worth no more digits than the products had.
+    dtype = xp.float64 if in_float64 or width < _LARGE_EIGH else anchor.dtype
+    return Axes(mean, *_descending(matrix, count, dtype), weight)
 
 
 def is_reliable(squares: Array, count: int, eps: float) -> bool:
@@ -82,7 +91,7 @@ def is_reliable(squares: Array, count: int, eps: float) -> bool:
     return bool(read(squares[count - 1] >= _RELIABLE * eps * squares[0])[0])
 
 
-def of_wide_table(X: Array, weights: Array | None, by_svd: bool) -> Axes:
+def of_wide_table(X: Array, weights: Array | None, count: int, by_svd: bool) -> Axes:
     """From the rows' own Gram matrix, which is fast but squares the condition, or by SVD."""
     xp = namespace(X)
     require_memory(32 * X.size, X, f"PCA of {X.shape[0]:,} x {X.shape[1]:,}", "Use fewer rows.")
@@ -94,16 +103,52 @@ def of_wide_table(X: Array, weights: Array | None, by_svd: bool) -> Axes:
     if by_svd:
         axes, lengths, _ = xp.linalg.svd(centred.T, full_matrices=False)
         return Axes(X[0, :] + step, lengths**2, axes.T, weight, resolution=1e-28)
-    squares, mixes = _descending(centred @ centred.T)
-    lengths = xp.sqrt(xp.where(squares > 0, squares, 1.0))
+    squares, mixes = _descending(centred @ centred.T, count, xp.float64)
+    lengths = xp.sqrt(xp.where(squares > 0, squares, 1.0))[: mixes.shape[0]]
     return Axes(X[0, :] + step, squares, (mixes / lengths[:, None]) @ centred, weight)
 
 
-def _descending(matrix: Array) -> tuple[Array, Array]:
-    xp = namespace(matrix)
-    with serial_blas() if matrix.shape[0] < _THREADED_EIGH else nullcontext():
-        values, vectors = xp.linalg.eigh(matrix)
-    return xp.maximum(xp.flip(values), 0.0), xp.flip(vectors.T, axis=0)
+def by_products(X: Array, weights: Array | None, summary: Summary, count: int) -> Axes | None:
+    """A few axes of a large table, to the precision of its dtype, without the scatter matrix.
+
+    None where that matrix is the faster way, or the only one to get all the digits.
+    """
+    side, limits = min(X.shape), namespace(X).finfo(X.dtype)
+    affordable = side // (2 * block_size(count))  # these cost about what the matrix would
+    total, tol = summary.variance * summary.weight * X.shape[1], max(2 * float(limits.eps), 1e-14)
+    in_range = limits.smallest_normal**0.5 < summary.variance and total < limits.max**0.5
+    if not in_range:
+        return None
+    operator = Operator(partial(scatter_times, X, summary.mean, weights), X.shape[1], X, tol)
+    with serial_blas():
+        found = davidson(operator, count, np.random.default_rng(0), tol, affordable)
+    rest = total - found.values.sum()
+    if found.excess or min(found.values[-1], rest) < _RELIABLE * tol * total:
+        return None
+    squares = _completed(constant(found.values.copy(), X), total, side)
+    return Axes(summary.mean, squares, found.vectors.T, constant(summary.weight, X))
+
+
+def suits_products(shape: tuple[int, int], count: int) -> bool:
+    return min(shape) >= 2 * _USUAL_PRODUCTS * block_size(count)
+
+
+def _descending(matrix: Array, count: int, dtype: Any) -> tuple[Array, Array]:
+    xp, size = namespace(matrix), matrix.shape[0]
+    total = xp.linalg.trace(matrix)
+    shares = xp.astype(matrix / xp.where(total > 0, total, 1.0), dtype, copy=False)
+    with serial_blas() if size < _LARGE_EIGH else nullcontext():
+        values, vectors = largest_eigenpairs(shares, count if size > _FEW_AXES else size)
+    return _completed(total * xp.maximum(as_float64(values), 0.0), total, size), as_float64(
+        vectors.T
+    )
+
+
+def _completed(squares: Array, total: Array, size: int) -> Array:
+    """With what is left of the total shared evenly among the other axes."""
+    xp, others = namespace(squares), size - squares.shape[0]
+    share = xp.maximum(total - xp.sum(squares), 0.0) / max(others, 1)
+    return xp.concat([squares, xp.broadcast_to(share, (others,))])
 
 
 def _sums_about(block: Block, anchor: Array) -> SoftSums:
@@ -114,5 +159,5 @@ def _sums_about(block: Block, anchor: Array) -> SoftSums:
     )
 
 
-def _scatter_about(block: Block, mean: Array) -> Array:
-    return scatter(block.X, mean, None, block.weights)
+def _scatter_about(block: Block, origin: Array, in_float64: bool) -> Array:
+    return scatter(block.X, origin, None, block.weights, in_float64)

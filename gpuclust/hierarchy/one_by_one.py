@@ -12,7 +12,8 @@ import numpy as np
 from gpuclust._backend import Array, to_host
 from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, inlined, kernel, round_up
-from gpuclust._kernels.cpu.linkage_table import combined, place_of_least
+from gpuclust._kernels.cpu.least import place_of_least
+from gpuclust._kernels.cpu.linkage_table import combined
 from gpuclust._kernels.cpu.simd import LANES
 from gpuclust._kernels.cpu.tree import Tree
 from gpuclust._progress import Progress

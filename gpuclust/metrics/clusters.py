@@ -77,7 +77,8 @@ class Clusters:
             points = xp.astype(self.metric.embed(job.X, dtype), dtype, copy=False)
             points = xp.take(points, indexes, axis=0)
         least = max(_CELLS_AT_ONCE // max(self.count, 256), _LEAST_ROWS_AT_ONCE)
-        for part in chunks(len(order), len(order), job.X, least if self.metric else 1):
+        cells = 2 * max(self.count, 256) if self.metric else len(order)
+        for part in chunks(len(order), cells, job.X, least if self.metric else 1):
             first = int(codes[part.start]) * onward
             skipped, bounds = int(starts[first]), starts[first:] - starts[first]
             if self.metric:

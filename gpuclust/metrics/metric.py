@@ -13,10 +13,11 @@ from gpuclust._backend import (
     central_point,
     constant,
     namespace,
-    row_chunks,
+    squared_lengths,
     to_host,
 )
 from gpuclust._checks import one_of, real_number, shaped
+from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import EUCLIDEAN, Gauge
 from gpuclust._ops.projection import directions, scatter
 
@@ -39,15 +40,9 @@ class Metric(NamedTuple):
 
     def embed(self, X: Array, dtype: Any = None) -> Array:
         """X in the new coordinates, in float64 unless ``dtype`` is given."""
-        if self.change is None:
+        if (change := self.change) is None:
             return X
-        xp, width = namespace(X), self.change(as_float64(X[:1, :])).shape[1]
-        points = xp.empty((X.shape[0], width), dtype=dtype or xp.float64, device=X.device)
-        for part in row_chunks(X):
-            points[part, :] = xp.astype(
-                self.change(as_float64(X[part, :])), points.dtype, copy=False
-            )
-        return points
+        return by_rows(lambda rows: change(as_float64(rows)), X, dtype or namespace(X).float64)
 
 
 def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = None) -> Metric:
@@ -81,8 +76,8 @@ def _on_sphere(X: Array, centred: bool) -> Array:
     if centred:
         X = X - X[:, :1]
         X = X - xp.mean(X, axis=1, keepdims=True)
-    aimless = xp.all(X == 0, axis=1, keepdims=True)
-    return xp.concat([directions(X), as_float64(aimless)], axis=1)
+    units = directions(X)
+    return xp.concat([units, as_float64(squared_lengths(units) == 0)[:, None]], axis=1)
 
 
 def _precision_root(tables: list[Array], origin: Array, VI: Any) -> Array:

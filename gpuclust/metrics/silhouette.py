@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuclust._backend import Array, constant, namespace, read
+from gpuclust._backend import Array, Placement, constant, namespace, read
 from gpuclust._checks import Seed, as_table, whole_number
 from gpuclust.metrics.clusters import Clusters, open_clusters
 from gpuclust.metrics.labels import encode
@@ -44,9 +44,10 @@ def silhouette_score(
         is_generator = isinstance(random_state, np.random.Generator)
         rng: Any = random_state if is_generator else check_random_state(random_state)
         chosen = rng.permutation(len(codes))[: whole_number("sample_size", sample_size)]
-        X, labels = xp.take(X, constant(chosen, X), axis=0), codes[chosen]
-        if metric == "precomputed":
-            X = xp.take(X, constant(chosen, X), axis=1)
+        with Placement.of(X).active():
+            X, labels = xp.take(X, constant(chosen, X), axis=0), codes[chosen]
+            if metric == "precomputed":
+                X = xp.take(X, constant(chosen, X), axis=1)
     with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
         return read(clusters.job.site.xp.mean(_widths(clusters)))[0]
 

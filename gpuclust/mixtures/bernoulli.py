@@ -1,5 +1,6 @@
 """Mixtures of independent 0/1 columns, also known as latent class models."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -125,6 +126,6 @@ class BernoulliMixture(MixtureEstimator):
     def _n_component_parameters(self) -> int:
         return int(self.means_.size)
 
-    def _draw(self, component: int, count: int, rng: np.random.Generator) -> Array:
-        ones = host_floats(self.means_[component, :])
-        return (rng.random((count, len(ones))) < ones).astype(float)
+    def _drawing(self) -> Callable[[int, Array, np.random.Generator], Array]:
+        ones = host_floats(self.means_)
+        return lambda component, scratch, rng: rng.random(scratch.shape) < ones[component]

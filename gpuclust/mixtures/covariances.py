@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, cholesky, namespace, serial_blas
+from gpuclust._backend import Array, cholesky, inverse_of_lower, namespace, serial_blas
 from gpuclust._rows.columns import Columns
 
 
@@ -39,7 +39,7 @@ class Kind(NamedTuple):
         scales = 1 / xp.sqrt(self.variances(covariances))[..., None]
         with serial_blas():
             lower = cholesky(covariances * scales * scales.mT)
-            return None if lower is None else scales * xp.triu(xp.linalg.inv(lower).mT)
+            return None if lower is None else scales * inverse_of_lower(lower).mT
 
 
 KINDS = {
@@ -72,7 +72,7 @@ def automatic_ridge(columns: Columns, eps: float) -> Ridge:
     The share outweighs rounding, which keeps collinear columns positive definite. The floor is
     for a component with no spread at all in a column: a hundredth of that column's resolution.
     """
-    deviations, resolutions = columns
+    deviations, resolutions = columns[:2]
     floors = np.clip(1e-2 * resolutions, 1e-14 * deviations, 1e-3 * deviations) ** 2
     floors = np.where(floors > 0, floors, np.min(floors[floors > 0], initial=np.inf))
     share = max(1e-6, 16 * eps * len(floors) ** 0.5)

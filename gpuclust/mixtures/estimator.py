@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend import Array, Placement, as_float64, read
+from gpuclust._backend import Array, Placement, as_float64, read, row_chunks, to_host
 from gpuclust._checks import (
     Seed,
     as_generator,
@@ -24,6 +24,7 @@ from gpuclust._checks import (
 )
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
+from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.soft_sums import Squares
 from gpuclust._progress import progress_bar
 from gpuclust._rows.columns import Columns, broad_sample
@@ -60,8 +61,8 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
     def _n_component_parameters(self) -> int: ...
 
     @abstractmethod
-    def _draw(self, component: int, count: int, rng: np.random.Generator) -> Array:
-        """Host rows from one fitted component."""
+    def _drawing(self) -> Callable[[int, Array, np.random.Generator], Array]:
+        """Gives ``draw(component, scratch, rng)``, for host rows in the shape of the scratch."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit by EM from ``n_init`` starts, and keep the likeliest. A weight of 2 counts twice."""
@@ -80,7 +81,7 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
             job.require_rows("n_components", count)
             job = job.changed(self._checked)
             columns = job.columns
-            job = job if job.suits_float32 else job.widened()
+            job = job if columns.gaps_suit_float32 else job.widened()
             family = self._family(job, columns)
             trainer = Trainer(family, self._given_weights(job, "priors"), max_iter, tol, progress)
 
@@ -147,9 +148,21 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         check_is_fitted(self, "means_")
         rng, weights = as_generator(self.random_state), host_floats(self.weights_)
         counts = rng.multinomial(whole_number("n_samples", n_samples), weights / weights.sum())
-        X = np.concatenate([self._draw(j, count, rng) for j, count in enumerate(counts)])
+        labels, draw = np.repeat(np.arange(len(counts)), counts), self._drawing()
+        X = np.empty((n_samples, self.n_features_in_), to_host(self.weights_).dtype)
+        parts = list(row_chunks(X))
+        generators = {part.start: np.random.default_rng(rng.integers(2**63)) for part in parts}
+
+        def fill(part: slice) -> None:
+            own = labels[part]
+            for component, rows in enumerate(
+                np.split(X[part], np.searchsorted(own, np.arange(own[0], own[-1]) + 1)), own[0]
+            ):
+                rows[:] = draw(component, rows, generators[part.start])
+
+        each_chunk(fill, parts, X)
         home = Placement.of(self.means_)
-        return home.put(X, self.means_.dtype), home.put(np.repeat(np.arange(len(counts)), counts))
+        return home.put(X), home.put(labels)
 
     def _n_parameters(self) -> int:
         free_weights = self.means_.shape[0] - 1 if self.priors is None else 0

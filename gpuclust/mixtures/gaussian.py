@@ -1,11 +1,12 @@
 """The Gaussian mixture estimator."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, require_memory
+from gpuclust._backend import Array, as_float64, require_memory, to_host
 from gpuclust._checks import Seed, host_floats, one_of, real_number, shaped
 from gpuclust._job import Job
 from gpuclust._rows.columns import Columns
@@ -112,7 +113,8 @@ class GaussianMixture(MixtureEstimator):
         )
         if isinstance(self.reg_covar, str):
             one_of("reg_covar, if not a number,", self.reg_covar, ["auto"])
-            return Gaussians(self._kind, automatic_ridge(columns, eps), eps)
+            share, floors = automatic_ridge(columns, eps)
+            return Gaussians(self._kind, Ridge(share, job.site.put(floors)), eps)
         return Gaussians(self._kind, Ridge(0.0, real_number("reg_covar", self.reg_covar)), eps)
 
     def _blank(self, job: Job, columns: Columns, family: Gaussians) -> Mixture:
@@ -158,8 +160,17 @@ class GaussianMixture(MixtureEstimator):
     def _n_component_parameters(self) -> int:
         return int(self.means_.size + self._kind.n_parameters(*self.means_.shape))
 
-    def _draw(self, component: int, count: int, rng: np.random.Generator) -> Array:
-        mean = host_floats(self.means_[component, :])
-        factors = self._kind.for_each(host_floats(self.precisions_cholesky_), *self.means_.shape)
-        noise, factor = rng.standard_normal((count, len(mean))), factors[component]
-        return mean + (np.linalg.solve(factor.T, noise.T).T if self._kind.full else noise / factor)
+    def _drawing(self) -> Callable[[int, Array, np.random.Generator], Array]:
+        means, kind, factors = (
+            to_host(self.means_),
+            self._kind,
+            host_floats(self.precisions_cholesky_),
+        )
+        roots = np.linalg.inv(factors) if kind.full else 1 / factors
+        roots = kind.for_each(roots.astype(means.dtype), *means.shape)
+
+        def draw(component: int, scratch: Array, rng: np.random.Generator) -> Array:
+            noise, root = rng.standard_normal(dtype=scratch.dtype, out=scratch), roots[component]
+            return means[component] + (noise @ root if kind.full else noise * root)
+
+        return draw

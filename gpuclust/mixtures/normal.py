@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gpuclust._backend import Array, constant, namespace
+from gpuclust._backend import Array, namespace
 from gpuclust._ops.soft_sums import SoftSums, Squares
 from gpuclust.mixtures.covariances import Kind, Ridge
 from gpuclust.mixtures.em import Density, Mixture
@@ -45,7 +45,7 @@ class Gaussians:
     def _ridged(self, own: Array, share: float) -> Array:
         xp, variances = namespace(own), self.kind.variances(own)
         # Cancellation can leave a variance below 0; `doubts` then has the sums taken again.
-        extra = xp.abs(variances) * (1 + share) - variances + constant(self.ridge.floors, own)
+        extra = xp.abs(variances) * (1 + share) - variances + self.ridge.floors
         if not self.kind.full:
             return own + extra
         return own + extra[:, :, None] * xp.eye(own.shape[1], dtype=own.dtype, device=own.device)

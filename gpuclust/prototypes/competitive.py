@@ -11,10 +11,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend import Array, as_float64, namespace, row_chunks
+from gpuclust._backend import Array, as_float64, namespace
 from gpuclust._checks import Seed, as_generator, one_of, real_number, share, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
+from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.projection import directions
 from gpuclust._progress import Progress, progress_bar
 from gpuclust.prototypes import assignment
@@ -137,11 +138,13 @@ class CompetitiveLearning(ClusterMixin, Estimator):
     def _augmented(self, X: Array, mean: Array) -> Array:
         """Thanks to the constant, even a row of zeros has a direction."""
         xp = namespace(X)
-        units = xp.empty((X.shape[0], X.shape[1] + 1), dtype=X.dtype, device=X.device)
-        for part in row_chunks(X):
-            units[part, :-1], units[part, -1] = X[part, :] - mean, self.scale_
-            units[part, :] = directions(units[part, :])
-        return units
+
+        def on_sphere(rows: Array) -> Array:
+            return directions(
+                xp.concat([rows - mean, xp.full_like(rows[:, :1], self.scale_)], axis=1)
+            )
+
+        return by_rows(on_sphere, X, X.dtype)
 
     def _online(
         self,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend import Array, as_float64, chunks, namespace, read
+from gpuclust._backend import Array, as_float64, chunks, dots, namespace, read, squared_lengths
 from gpuclust._checks import Seed, as_generator, real_number, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
@@ -39,7 +39,7 @@ def fuzzy_c_means(
         sums = rows.fold(soft.component_sums, memberships(centres, m), centres, Squares.NONE)
         means = xp.astype(centres + sums.mean_offsets(), centres.dtype)
         steps, centres = as_float64(means - centres), means
-        objective, gain = read(sums.objective, xp.vecdot(sums.weights, xp.vecdot(steps, steps)))
+        objective, gain = read(sums.objective, dots(sums.weights, squared_lengths(steps)))
         progress(objective)
         if gain <= tol * objective:
             return FuzzyClustering(centres, n_iter, converged=True)
@@ -166,6 +166,6 @@ def _scores(block: Block, centres: Array, m: float) -> Array:
     totals = xp.zeros(2, dtype=xp.float64, device=centres.device)
     for part in chunks(block.X.shape[0], centres.shape[0], block.X, least=_SCORED_ROWS):
         _, objectives, shares = soft_rows(block.X[part, :], memberships(centres, m), True)
-        scores = as_float64(xp.stack([objectives, xp.vecdot(shares, shares)]))
+        scores = as_float64(xp.stack([objectives, squared_lengths(shares)]))
         totals += xp.sum(scores if block.weights is None else scores * block.weights[part], axis=1)
     return totals

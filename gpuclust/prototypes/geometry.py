@@ -7,20 +7,16 @@ centres held to unit length.
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpuclust._backend import Array, namespace, read, row_chunks
+from gpuclust._backend import Array, namespace, read, squared_lengths
+from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import EUCLIDEAN, Gauge
 from gpuclust._ops.projection import directions
 
 
 def unit_rows(X: Array, name: str = "X") -> Array:
     """A copy of X with rows of length 1. Raises ValueError if a row has no direction."""
-    xp = namespace(X)
-    units = xp.empty_like(X)
-    zeros = xp.zeros((), dtype=xp.int64, device=X.device)
-    for part in row_chunks(X):
-        units[part, :] = directions(X[part, :])
-        zeros += xp.count_nonzero(xp.all(X[part, :] == 0, axis=1))
-    if count := read(zeros)[0]:
+    xp, units = namespace(X), directions(X)
+    if count := read(xp.count_nonzero(by_rows(squared_lengths, units, X.dtype) == 0))[0]:
         raise ValueError(
             f"{name} has {count:,.0f} rows of all zeros, which have no cosine with anything. "
             'Drop them, or use metric="euclidean".'

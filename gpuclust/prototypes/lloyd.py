@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
-from gpuclust._backend import Array, as_float64, namespace, read
+from gpuclust._backend import Array, as_float64, namespace, read, squared_lengths
 from gpuclust._ops.group_sums import GroupSums
 from gpuclust._progress import Progress, silent
 from gpuclust._rows import ResidentRows, Rows
@@ -49,7 +49,7 @@ def divide(rows: Rows, centres: Array, settings: Settings) -> Clustering:
     means = settings.geometry.best_centres(centres + sums.mean_offsets(), centres)
     following = xp.astype(means, centres.dtype, copy=False)
     steps = as_float64(following - centres)
-    moves = xp.vecdot(steps, steps)
+    moves = squared_lengths(steps)
     moves = xp.where(moves * sums.weights > _ROUNDING * sums.squares, moves, 0.0)
     empty = sums.weights <= 0
     error, n_empty, shift = read(xp.sum(sums.squares), xp.count_nonzero(empty), xp.sum(moves))

@@ -13,7 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from gpuclust._backend import Array, constant, namespace, to_host
+from gpuclust._backend import Array, constant, namespace, squared_lengths, to_host
 from gpuclust._checks import Seed, as_generator, host_floats, one_of, share, whole_number
 from gpuclust._estimator import Estimator
 from gpuclust._job import Job
@@ -255,7 +255,7 @@ def _batch_step(job: Job, codes: Array, book: Codebook, rate: float, fade: float
     strayed = book.points + reach * pull / xp.where(won > 0, won, 1.0) - book.homes
 
     def radii(offsets: Array) -> Array:
-        return xp.sqrt(xp.vecdot(offsets, offsets))[:, None]
+        return xp.sqrt(squared_lengths(offsets))[:, None]
 
     # Only pushes are held back: a prototype that wins mostly right rows goes where they are.
     pushed = (sums.weights[count:] > sums.weights[:count])[:, None]

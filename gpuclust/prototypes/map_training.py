@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend import Array, as_float64, constant, namespace, read, serial_blas, to_host
 from gpuclust._job import Job
-from gpuclust._progress import Progress
+from gpuclust._progress import Progress, silent
 from gpuclust._rows import Rows
 from gpuclust.prototypes.assignment import cluster_sums
 from gpuclust.prototypes.geometry import GEOMETRIES
@@ -40,7 +40,8 @@ class MapTrainer:
             means = origin + felt[:, :-1] / xp.where(reached, felt[:, -1:], 1.0)
             means = geometry.best_centres(xp.where(reached, means, units), units)
             units = xp.astype(means, units.dtype)
-            self.progress(read(xp.sum(sums.squares) / xp.sum(hits))[0])
+            if self.progress is not silent:  # nothing else here waits for the device
+                self.progress(read(xp.sum(sums.squares) / xp.sum(hits))[0])
         return units
 
     def online(self, job: Job, units: Array, rate: float, rng: np.random.Generator) -> Array:

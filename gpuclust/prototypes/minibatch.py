@@ -228,7 +228,10 @@ def _batches(rows: Rows, size: int, rng: np.random.Generator) -> Iterator[Sample
     xp, most = namespace(rows.like), max(_POOL_VALUES // (size * (rows.shape[1] + 8)), 1)
     for pool_number in itertools.count():
         X, weights = rows.draw(size * min(16 << min(pool_number, 20), most), rng)
-        order, weights = rng.permutation(X.shape[0]), weights * (X.shape[0] / rows.shape[0])
-        for start in range(0, len(order) - size + 1, size):
-            chosen = constant(order[start : start + size], X)
-            yield Sample(xp.take(X, chosen, axis=0), xp.take(weights, chosen))
+        order = constant(rng.permutation(X.shape[0]), X)
+        X, weights = (
+            xp.take(X, order, axis=0),
+            xp.take(weights, order) * (X.shape[0] / rows.shape[0]),
+        )
+        for start in range(0, X.shape[0] - size + 1, size):
+            yield Sample(X[start : start + size, :], weights[start : start + size])

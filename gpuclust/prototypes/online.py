@@ -13,7 +13,7 @@ from gpuclust._backend import Array
 from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel
 from gpuclust._kernels.cpu.elementary import exp
-from gpuclust._kernels.cpu.linkage_table import place_of_least
+from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.simd import lanes_for
 
 _LANES = lanes_for(np.float64)
@@ -119,7 +119,7 @@ def _learn(
 ) -> tuple[int, int]:
     n_blocks, width, _ = blocks.shape
     for turn in range(len(draws)):
-        simd.prefetch_row(X, draws[min(turn + 4, len(draws) - 1)])
+        simd.prefetch_rows(X, draws[min(turn + 4, len(draws) - 1)], 1)
         i, rate = draws[turn], rates[turn]
         for block in range(n_blocks):
             total = simd.zeros_like(blocks)

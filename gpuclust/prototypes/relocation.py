@@ -11,8 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuclust._backend import Array
-from gpuclust._rows import Rows
+from gpuclust._backend import Array, namespace, read
+from gpuclust._ops.distances import paired_squares
+from gpuclust._rows import Block, ResidentRows, Rows
+from gpuclust.prototypes import assignment
 from gpuclust.prototypes.lloyd import Clustering, Descent, Settings, divide, lloyd
 from gpuclust.prototypes.resizing import merge, split
 from gpuclust.prototypes.seeding import kmeans_plus_plus
@@ -24,14 +26,15 @@ _PASSES_IN = {_ROUGH: 4, _FINE: 8}
 _MOST_ROUGH_PASSES = 100
 _MOST_FINE_BREATHS = 10
 _ROUNDING = 1e-9  # the same clusters under other numbers are no gain
+_LEAST_CORESET, _CORESET_PER_CLUSTER, _LEAST_SAVING = 8192, 256, 4
 _MOST_MOMENTUM = 0.95
 _PATIENCE = 20  # a descent gives up if this many passes at its pace would not beat the best
 
 
 def relocate(rows: Rows, start: Array, settings: Settings, rng: np.random.Generator) -> Descent:
     """Lloyd's algorithm from ``start``, after breaths that are first rough and then fine."""
-    best = _glide(rows, rough_clustering(rows, start, settings, rng).following, settings, _FINE)
-    count = start.shape[0]
+    rough = rough_clustering(_coreset(rows, start, rng), start, settings, rng)
+    best, count = _glide(rows, rough.following, settings, _FINE), start.shape[0]
     for breath in range(min(_room(rows, count) // 5, _MOST_FINE_BREATHS)):
         best = _breathe(rows, best, max(2, count >> (breath % 4)), _FINE, settings, rng)
     return lloyd(rows, best.following, settings)
@@ -54,6 +57,27 @@ def rough_centres(rows: Rows, count: int, rng: np.random.Generator) -> Array:
     """A start for other methods."""
     start = kmeans_plus_plus(rows, count, rng)
     return rough_clustering(rows, start, Settings(_MOST_ROUGH_PASSES, 0.0), rng).following
+
+
+def _coreset(rows: Rows, centres: Array, rng: np.random.Generator) -> Rows:
+    """Of a large table, a weighted sample that judges any centres about as all rows would.
+
+    Half is drawn by the error at ``centres``, and half evenly from each of their clusters, so that
+    no small or far cluster is missed (Bachem, Lucic and Krause, 2017).
+    """
+    xp, count = namespace(centres), centres.shape[0]
+    size = max(_LEAST_CORESET, _CORESET_PER_CLUSTER * count)
+    if rows.shape[0] < _LEAST_SAVING * size:
+        return rows
+    sums = rows.fold(assignment.cluster_sums, centres)
+    (error,) = read(xp.sum(sums.squares))
+    floors = error / count / xp.where(sums.weights > 0, sums.weights, 1.0)
+    return ResidentRows(*rows.draw(size, rng, _sensitivity, centres, floors)) if error else rows
+
+
+def _sensitivity(block: Block, centres: Array, floors: Array) -> Array:
+    labels = assignment.labels(block, centres)
+    return paired_squares(block.X, centres, labels) + namespace(floors).take(floors, labels)
 
 
 def _room(rows: Rows, count: int) -> int:

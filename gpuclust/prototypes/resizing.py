@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, namespace, to_host
-from gpuclust._ops.distances import distances
+from gpuclust._backend import Array, as_float64, constant, namespace, to_host
+from gpuclust._ops.neighbours import Rules, neighbours
 from gpuclust.prototypes.geometry import Geometry
 from gpuclust.prototypes.lloyd import Clustering
 
 _NUDGE = 0.05  # from a centre to its twin, in cluster radii
+_NO_WEIGHT = 1e-20  # an empty cluster costs next to nothing to merge
 
 
 def split(
@@ -33,7 +34,7 @@ def merge(clustering: Clustering, count: int, geometry: Geometry) -> Array:
     weights = clustering.sums.weights
     means = as_float64(like) + clustering.sums.mean_offsets()
     while means.shape[0] > count:
-        partners, costs = map(to_host, _cheapest_partners(means, weights))
+        partners, costs = _cheapest_partners(means, to_host(weights))
         kept, taken = (constant(i, like) for i in _pair_off(partners, costs, len(costs) - count))
         gained = xp.where(kept == taken, 0.0, xp.take(weights, taken))
         weights = xp.take(weights, kept) + gained
@@ -44,21 +45,9 @@ def merge(clustering: Clustering, count: int, geometry: Geometry) -> Array:
 
 
 def _cheapest_partners(means: Array, weights: Array) -> tuple[Array, Array]:
-    xp = namespace(means)
-    indexes = xp.arange(means.shape[0], device=means.device)
-    partners, least = [], []
-    for part in chunks(means.shape[0], means.shape[0], means):
-        own = weights[part][:, None]
-        joint = own + weights
-        costs = (
-            distances(means[part, :], means) ** 2
-            * own
-            * (weights / xp.where(joint > 0, joint, 1.0))
-        )
-        costs = xp.where(indexes[part][:, None] == indexes, xp.inf, costs)
-        partners.append(xp.argmin(costs, axis=1))
-        least.append(xp.min(costs, axis=1))
-    return xp.concat(partners), xp.concat(least)
+    sizes = np.maximum(weights / weights.max(), _NO_WEIGHT)
+    partners, costs = neighbours(means, np.arange(len(sizes)), 1, Rules(sizes=sizes))
+    return partners[:, 0], costs[:, 0]
 
 
 def _pair_off(partners: Array, costs: Array, most: int) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ import math
 import array_api_extra as xpx
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, namespace, read
+from gpuclust._backend import Array, as_float64, dots, namespace, read
 from gpuclust._ops.distances import distances, paired_squares
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.quantiles import pick
@@ -38,7 +38,7 @@ def kmeans_plus_plus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> A
         so_far = xp.concat(centres)
         pool = rows.draw(pool_size, rng, errors, so_far)
         squares = paired_squares(pool.X, so_far, nearest(pool.X, so_far))
-        (error,) = read(xp.vecdot(squares, pool.weights))
+        (error,) = read(dots(squares, pool.weights))
         stale = _STALE_SHARE * error if rows.shape[0] > pool_size else 0.0
         while len(centres) < n_clusters and error >= stale:
             centre, squares, error = _best_trial(pool, squares, 1 - rng.random(n_trials))
@@ -49,9 +49,11 @@ def kmeans_plus_plus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> A
 def _best_trial(pool: Sample, squares: Array, draws: Array) -> tuple[Array, Array, float]:
     """The drawn row that lowers the error most; and the pool's squares and error with it."""
     xp = namespace(squares)
-    trials = xp.take(pool.X, pick(squares * pool.weights, draws)[0], axis=0)
-    lowered = xp.minimum(as_float64(distances(trials, pool.X)) ** 2, squares)
-    totals = xp.sum(lowered * pool.weights, axis=1)
+    trials = xp.take(pool.X, pick(squares * pool.weights, draws), axis=0)
+    lowered = as_float64(distances(trials, pool.X))
+    lowered *= lowered
+    lowered = xp.minimum(lowered, squares)
+    totals = dots(lowered, pool.weights)
     best = xp.argmin(totals, keepdims=True)
     (error,) = read(xp.min(totals))
     return xp.take(trials, best, axis=0), xp.take(lowered, best, axis=0)[0, :], error

@@ -12,11 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array, serial_blas
-from gpuclust._kernels.cpu.compiler import frozen, inlined, kernel
+from gpuclust._kernels.cpu import simd
+from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
+from gpuclust._kernels.cpu.least import place_of_least
+from gpuclust._kernels.cpu.simd import lanes_for
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._progress import Progress, silent
 
 _VALUES_BETWEEN_INTERRUPTS = 1 << 28
+_LANES = lanes_for(np.float64)
 _WORTHWHILE = 1e-11  # a smaller share of gain may be rounding, and could go round in circles
 
 
@@ -47,18 +51,33 @@ def transfer(
         means = means + sums.mean_offsets()
         if not moves or n_passes == max_passes:
             return Transferred(labels, means, n_passes, converged=not moves)
-        columns, inverse, images = means.T.copy(), None, None
+        columns, inverse, images = _padded(means.T), None, None
         if within:
             with serial_blas():
-                inverse = np.ascontiguousarray(np.linalg.inv(within(means, sums.weights)))
-                images = inverse @ columns
+                inverse = _padded(np.linalg.inv(within(means, sums.weights)))
+                images = inverse[:, :width] @ columns
         members = np.bincount(labels, row_weights > 0, count)
-        state = labels, columns, sums.weights.copy(), members, inverse, images, invariant
-        scratch = np.empty((4, count)), np.empty((2, width))
+        state = (
+            labels,
+            columns,
+            _padded(sums.weights[None, :])[0],
+            members,
+            inverse,
+            images,
+            invariant,
+        )
+        scratch = np.empty(columns.shape[1]), _padded(np.zeros((2, width)))
         spans = ((start, min(start + span, len(X))) for start in range(0, len(X), span))
         moves = sum(_transfer_rows(X, row_weights, *state, *scratch, *rows) for rows in spans)
         n_passes += 1
         progress(moves)
+
+
+def _padded(matrix: Array) -> Array:
+    """With zeros that fill each row to whole vectors."""
+    padded = aligned((len(matrix), round_up(matrix.shape[1], _LANES)), float)
+    padded[:, : matrix.shape[1]] = matrix
+    return padded
 
 
 @kernel
@@ -72,54 +91,50 @@ def _transfer_rows(
     inverse: Array,
     images: Array,
     invariant: bool,
-    forms: Array,
+    changes: Array,
     vectors: Array,
     start: int,
     stop: int,
 ) -> int:
     """``means`` is (d, k), and ``images`` is the inverse times it."""
-    (width, count), moves = means.shape, 0
+    (width, stride), moves = means.shape, 0
     for row in range(start, stop):
         i, weight = labels[row], weights[row]
         if not weight or members[i] < 2 or sizes[i] <= weight:
             continue
-        # With A the inverse: v'Av, u'Av, |Av|^2 and Au.Av, for every cluster's v.
-        for j in range(count):
-            forms[0, j] = forms[1, j] = forms[2, j] = forms[3, j] = 0
+        # With A the inverse: u'Au and |Au|^2, and then the like for every cluster's v.
+        uau = auau = 0.0
+        if inverse is not None:
+            _multiply(vectors, 0, inverse, X[row])
         for column in range(width):
-            x = X[row, column]
-            if inverse is None:
-                for j in range(count):
-                    forms[0, j] += (x - means[column, j]) ** 2
-            else:
-                image = 0.0
-                for other in range(width):
-                    image += inverse[column, other] * X[row, other]
-                own = image - images[column, i]
-                for j in range(count):
-                    v, av = x - means[column, j], image - images[column, j]
-                    forms[0, j] += v * av
-                    forms[1, j] += v * own
-                    forms[2, j] += av * av
-                    forms[3, j] += av * own
-
+            u = au = X[row, column] - means[column, i]
+            if inverse is not None:
+                vectors[1, column] = au = vectors[0, column] - images[column, i]
+            uau, auau = uau + u * au, auau + au * au
         alpha = weight * sizes[i] / (sizes[i] - weight)
-        best, least = i, -_WORTHWHILE * alpha * forms[2 if invariant else 0, i]
-        for j in range(count):
-            beta = weight * sizes[j] / (sizes[j] + weight)
-            leave, join, cross = alpha * forms[0, i], beta * forms[0, j], alpha * beta * forms[1, j]
+        leave = alpha * uau
+        for at in range(0, stride, _LANES):
+            vav = vau = avav = avau = simd.zeros_like(means)
+            for column in range(width):
+                v = av = X[row, column] - simd.load(means, column * stride + at)
+                if inverse is not None:
+                    av = vectors[0, column] - simd.load(images, column * stride + at)
+                    vau = simd.fma(v, vectors[1, column], vau)
+                    avav, avau = simd.fma(av, av, avav), simd.fma(av, vectors[1, column], avau)
+                vav = simd.fma(v, av, vav)
+            beta = weight * simd.load(sizes, at) / (simd.load(sizes, at) + weight)
+            join, cross = beta * vav, alpha * beta * vau
             change = join - leave
             if inverse is not None:
-                change += cross * forms[1, j] - leave * join  # the determinant's, as a share
-                if invariant:
-                    rise = alpha * (1 + join) * forms[2, i] - beta * (1 - leave) * forms[2, j]
-                    # The trace of the inverse is to be raised.
-                    change = -(rise - 2 * cross * forms[3, j]) / max(1 + change, 1e-300)
-            if change < least and j != i:
-                best, least = np.int32(j), change
-        if best == i:
+                change = change + cross * vau - leave * join  # the determinant's, as a share
+                if invariant:  # the trace of the inverse is to be raised
+                    rise = alpha * auau * (1 + join) - (1 - leave) * beta * avav - 2 * cross * avau
+                    change = (0 - rise) / simd.maximum(1 + change, 1e-300)
+            simd.store(changes, at, change)
+        changes[i] = -_WORTHWHILE * alpha * (auau if invariant else uau)
+        best = np.int32(place_of_least(changes, len(members)))
+        if not changes[best] < changes[i]:
             continue
-
         moves, labels[row] = moves + 1, best
         for cluster, gained in ((best, weight), (i, -weight)):
             step = gained / (sizes[cluster] + gained)
@@ -132,6 +147,16 @@ def _transfer_rows(
             sizes[cluster] += gained
             members[cluster] += 1 if gained > 0 else -1
     return moves
+
+
+@inlined
+def _multiply(products: Array, line: int, symmetric: Array, vector: Array) -> None:
+    width, stride = symmetric.shape
+    for at in range(0, stride, _LANES):
+        total = simd.zeros_like(symmetric)
+        for column in range(width):
+            total = simd.fma(simd.load(symmetric, column * stride + at), vector[column], total)
+        simd.store(products, line * stride + at, total)
 
 
 @inlined
@@ -150,10 +175,8 @@ def _add_outer(
     (width, count), form = means.shape, 0.0
     for column in range(width):
         vectors[0, column] = X[row, column] - means[column, cluster]
+    _multiply(vectors, 1, inverse, vectors[0])
     for column in range(width):
-        vectors[1, column] = 0
-        for other in range(width):
-            vectors[1, column] += inverse[column, other] * vectors[0, other]
         form += vectors[0, column] * vectors[1, column]
     shrink = factor / max(1 + factor * form, 1e-300)
     for j in range(count):

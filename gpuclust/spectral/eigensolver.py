@@ -12,7 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._backend import Array, constant, namespace, serial_blas, to_host, warn
+from gpuclust._backend import (
+    Array,
+    constant,
+    largest_eigenpairs,
+    namespace,
+    serial_blas,
+    squared_lengths,
+    to_host,
+    warn,
+)
 from gpuclust._progress import Progress, silent
 
 DENSE_ROWS = 400  # up to here, a dense eigh is faster
@@ -35,6 +44,7 @@ class Eigenpairs(NamedTuple):
     values: Array  # on the host, descending
     vectors: Array  # (n, count)
     n_products: int
+    excess: float = 0.0  # how many times too large the worst residual is, if the search gave up
 
 
 def leading_eigenpairs(
@@ -48,19 +58,28 @@ def leading_eigenpairs(
     """Every residual |Av - lambda v| ends below ``tol`` times the largest eigenvalue, and below
     ``gap_share`` times the gap from the wanted eigenvalues to those beyond the block; but need not
     go below the products' noise. Warns otherwise."""
-    block = (
-        8 * ((count + max(4, count // 4)) // 8 + 1)
-        if operator.precondition is None
-        else count + max(3, count // 4)
-    )
     with serial_blas():
-        if operator.size <= max(DENSE_ROWS, 5 * block):
+        if operator.size <= max(DENSE_ROWS, 5 * block_size(count, operator.precondition is None)):
             found = _dense(operator, count)
         else:
-            found = _davidson(operator, count, block, rng, tol, gap_share, progress)
+            found = davidson(operator, count, rng, tol, _MOST_STEPS, gap_share, progress)
+    if found.excess:
+        warn(
+            f"The eigensolver stopped after {found.n_products} products, with a residual "
+            f"{found.excess:.2g} times what was wanted. The eigenvalues lie very close together; "
+            "a wider kernel or more neighbours would part them.",
+            ConvergenceWarning,
+        )
     xp, vectors = namespace(found.vectors), found.vectors
     largest = xp.take_along_axis(vectors, xp.argmax(xp.abs(vectors), axis=0)[None, :], axis=0)
     return found._replace(vectors=vectors * xp.sign(largest))
+
+
+def block_size(count: int, dear_products: bool = True) -> int:
+    """How many vectors are sought together. The spare ones speed up the last that is wanted."""
+    if dear_products:  # these come eight columns at a time
+        return 8 * ((count + max(4, count // 4)) // 8 + 1)
+    return count + max(3, count // 4)
 
 
 def _dense(operator: Operator, count: int) -> Eigenpairs:
@@ -71,19 +90,20 @@ def _dense(operator: Operator, count: int) -> Eigenpairs:
         matrix = (
             matrix - 3 * xp.max(xp.sum(xp.abs(matrix), axis=0)) * operator.known @ operator.known.T
         )
-    values, vectors = xp.linalg.eigh(matrix)
-    return Eigenpairs(to_host(values)[::-1][:count], xp.flip(vectors, axis=1)[:, :count], 1)
+    values, vectors = largest_eigenpairs(matrix, count)
+    return Eigenpairs(to_host(values), vectors, 1)
 
 
-def _davidson(
+def davidson(
     operator: Operator,
     count: int,
-    block: int,
     rng: np.random.Generator,
     tol: float,
-    gap_share: float,
-    progress: Progress,
+    most_steps: int,
+    gap_share: float = np.inf,
+    progress: Progress = silent,
 ) -> Eigenpairs:
+    block, excess = block_size(count, operator.precondition is None), 0.0
     like, precondition = operator.like, operator.precondition or (lambda residuals: residuals)
     # Dear products repay a long memory; cheap, preconditioned ones do not.
     xp, room = namespace(like), block * (4 if operator.precondition else 8)
@@ -92,7 +112,7 @@ def _davidson(
     )
     projected, former, used = np.zeros((room, room)), np.zeros((room, block)), 0
     fresh = precondition(constant(rng.standard_normal((operator.size, block)), like))
-    for step in range(1, _MOST_STEPS + 1):
+    for step in range(1, most_steps + 1):
         fresh = _orthonormal(fresh.T, basis[:used, :], operator.known)
         new, used = slice(used, used + fresh.shape[0]), used + fresh.shape[0]
         if fresh.shape[0]:
@@ -103,7 +123,7 @@ def _davidson(
         best, kept = constant(mixes[:, :block].T.copy(), like), min(block, used)
         residuals = best @ images[:used, :]
         residuals -= constant(values[:kept, None].copy(), like) * best @ basis[:used, :]
-        lengths, largest = np.sqrt(to_host(xp.vecdot(residuals, residuals))), np.abs(values).max()
+        lengths, largest = np.sqrt(to_host(squared_lengths(residuals))), np.abs(values).max()
         gap = (
             gap_share * (values[min(count, kept) - 1] - values[kept - 1])
             if gap_share < np.inf
@@ -113,13 +133,8 @@ def _davidson(
         progress(lengths[:count].max())
         if lengths[:count].max() <= enough and used >= count:
             break
-        if step == _MOST_STEPS or not fresh.shape[0]:
-            warn(
-                f"The eigensolver stopped after {step} products, with a residual of "
-                f"{lengths[:count].max():.1e} where {enough:.1e} was wanted. The eigenvalues "
-                "lie very close together; a wider kernel or more neighbours would part them.",
-                ConvergenceWarning,
-            )
+        if step == most_steps or not fresh.shape[0]:
+            excess = max(lengths[:count].max() / enough, 1.0)
             break
 
         latest = np.zeros((room, block))
@@ -137,14 +152,13 @@ def _davidson(
         former = latest
         open_ones = constant(np.flatnonzero(lengths > enough / 4), like)
         fresh = precondition(xp.take(residuals, open_ones, axis=0).T)
-    return Eigenpairs(values[:count], (best[:count, :] @ basis[:used, :]).T, step)
+    return Eigenpairs(values[:count], (best[:count, :] @ basis[:used, :]).T, step, excess)
 
 
 def _orthonormal(fresh: Array, basis: Array, known: Array | None) -> Array:
     """Orthonormal rows that span what ``fresh`` adds to the rows of ``basis``, and to ``known``."""
-    xp = namespace(fresh)
     for _ in range(3):
-        before = np.maximum(to_host(xp.vecdot(fresh, fresh)), 1e-300)
+        before = np.maximum(to_host(squared_lengths(fresh)), 1e-300)
         if known is not None:
             fresh = fresh - (fresh @ known) @ known.T
         fresh = fresh - (fresh @ basis.T) @ basis

@@ -1,6 +1,7 @@
 """From each kind of affinity to eigenvalues and coordinates."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.sparse import diags_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from gpuclust._backend import Array, as_float64, constant, namespace, read
+from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import Gauge, distances
 from gpuclust._ops.kernel_apply import kernel_apply
 from gpuclust._ops.sparse_product import sparse_product
@@ -18,6 +20,8 @@ from gpuclust.spectral.multigrid import preconditioner, scaled
 _NOISE = 32  # in units of eps
 # Clusters lie in the span of the wanted vectors, whose error is about a residual over the gap.
 _GAP_SHARE = 0.1
+# Reading a small kernel matrix of wide rows is faster than computing it for every product.
+_MOST_STORED_BYTES, _COLUMNS_TO_STORE = 1 << 28, 48
 
 
 class Affinity(NamedTuple):
@@ -33,12 +37,17 @@ class Affinity(NamedTuple):
 def rbf_affinity(X: Array, gamma: float) -> Affinity:
     xp, gauge = namespace(X), Gauge("squares", "decay", gamma)
     eps = float(xp.finfo(X.dtype).eps)
+    n_rows, width = X.shape
+    is_small = n_rows**2 * xp.finfo(X.dtype).bits // 8 <= _MOST_STORED_BYTES
+    stores = is_small and width >= _COLUMNS_TO_STORE and n_rows > DENSE_ROWS
     operator = Operator(
-        lambda V: kernel_apply(X, X, xp.astype(V, X.dtype, copy=False), gauge),
-        X.shape[0],
+        partial(_times, distances(X, X, gauge))
+        if stores
+        else lambda V: kernel_apply(X, X, xp.astype(V, X.dtype, copy=False), gauge),
+        n_rows,
         X,
         _NOISE * eps,
-        matrix=lambda: distances(as_float64(X), as_float64(X), gauge),
+        matrix=lambda: distances(wide := as_float64(X), wide, gauge),
     )
     return Affinity(operator, 1.0, least_degree=eps**0.5)
 
@@ -46,14 +55,21 @@ def rbf_affinity(X: Array, gamma: float) -> Affinity:
 def stored_affinity(table: Array) -> Affinity:
     xp, eps = namespace(table), float(namespace(table).finfo(table.dtype).eps)
 
-    def multiply(V: Array) -> Array:
-        return as_float64(table @ xp.astype(V, table.dtype, copy=False))
-
     operator = Operator(
-        multiply, table.shape[0], table, _NOISE * eps, matrix=lambda: as_float64(table)
+        partial(_times, table),
+        table.shape[0],
+        table,
+        _NOISE * eps,
+        matrix=lambda: as_float64(table),
     )
     diagonal = as_float64(xp.linalg.diagonal(table))[:, None]
     return Affinity(operator, diagonal, least_degree=eps**0.5 * read(xp.max(diagonal))[0])
+
+
+def _times(table: Array, V: Array) -> Array:
+    xp = namespace(table)
+    V = xp.astype(V, table.dtype, copy=False)
+    return by_rows(lambda rows: rows @ V, table, xp.float64, table.shape[1] // 8)
 
 
 def sparse_affinity(matrix: Array) -> Affinity:

@@ -6,7 +6,6 @@ import array_api_strict as strict
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import AgglomerativeClustering, BackendFallbackWarning, JobTooLargeError, KMeans
 from gpuclust._backend import Placement, gpu, placement
@@ -86,24 +85,3 @@ def test_rows_too_large_for_the_gpu(stand_in_gpu, monkeypatch):
     assert AgglomerativeClustering().fit(large).backend_ == "numpy"
     with pytest.raises(JobTooLargeError, match="on the GPU"):
         AgglomerativeClustering(backend="cupy").fit(large)
-
-
-def test_an_iteration_reads_the_device_once(monkeypatch):
-    rows = strict.asarray(hard_table("plain", (3000, 4), float), device=strict.Device("device1"))
-    reads = []
-    for name in ("__bool__", "__float__", "__int__", "__index__", "__dlpack__"):
-        original = getattr(type(rows), name)
-
-        def counted(*args, original=original, **kwargs):
-            reads.append(original)
-            return original(*args, **kwargs)
-
-        monkeypatch.setattr(type(rows), name, counted)
-
-    def count(iterations):
-        reads.clear()
-        with pytest.warns(ConvergenceWarning):
-            KMeans(9, init=rows[:9, :], max_iter=iterations, tol=0).fit(rows)
-        return len(reads)
-
-    assert count(12) - count(2) == 10

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tracemalloc
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import gpuclust
 from gpuclust import FuzzyCMeans, GaussianMixture, KMeans
+from gpuclust._bench.timing import peak_bytes
 from gpuclust._kernels.cpu import threads
 from tests.support import hard_table
 
@@ -98,7 +98,9 @@ print(gpuclust.KMeans(3).fit(load_iris().data).kernels_, "numba" in sys.modules)
 def test_editing_any_helper_renames_the_cached_kernels(tmp_path):
     package = tmp_path / "gpuclust"
     shutil.copytree(Path(gpuclust.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
-    program = "from gpuclust._kernels.cpu.nearest import _search; print(_search.__qualname__)"
+    program = (
+        "from gpuclust._kernels.cpu.bounded_search import _search; print(_search.__qualname__)"
+    )
     before = run_python(program, cwd=tmp_path)
     with (package / "_kernels/cpu/simd.py").open("a") as helper:
         helper.write("\n")
@@ -123,10 +125,7 @@ def test_helpers_that_never_ran_hold_no_arrays(monkeypatch):
 def test_memory_stays_far_below_a_table(width, k):
     X = hard_table("plain", (100_000, width), np.float32)
     model = KMeans(k, init=X[:k], tol=1e9, backend="numpy").fit(X)
-    tracemalloc.start()
-    model.fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: model.fit(X))
     assert peak < 2 * X.nbytes + 40 * len(X)
 
 

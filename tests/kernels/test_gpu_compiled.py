@@ -123,7 +123,7 @@ def test_group_sums(binaries, X):
     for weights in (None, np.ones(len(X))):
         for previous in (None, labels):
             group_sums.group_table(X, labels, anchors, weights, previous)
-    assert_sound(binaries, 8)
+    assert_sound(binaries, 9)
 
 
 @pytest.mark.parametrize(("full", "m"), [(True, None), (False, 2.0)])

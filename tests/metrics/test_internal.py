@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +6,7 @@ from sklearn import metrics as peer
 from sklearn.datasets import load_iris
 
 from gpuclust import metrics
+from gpuclust._bench.timing import peak_bytes
 from gpuclust.metrics import clusters
 from tests.support import blobs, hard_table, host
 
@@ -101,10 +100,7 @@ def test_degenerate_partitions():
 def test_many_clusters_need_no_table():
     X, labels = hard_table("plain", (8000, 3), np.float32), np.arange(8000) // 2
     metrics.silhouette_score(X, labels, backend="numpy")  # loads the kernels
-    tracemalloc.start()
-    metrics.silhouette_score(X, labels, backend="numpy")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: metrics.silhouette_score(X, labels, backend="numpy"))
     assert peak < 8000 * 4000 * 4
 
 

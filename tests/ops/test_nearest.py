@@ -21,12 +21,19 @@ def assert_nearest(labels, X, centres):
         assert_array_equal(labels[small], table.argmin(axis=1)[small])
 
 
+def assert_nearest_however_often(backend, X, centres):
+    """On the CPU, later calls take another road than the first."""
+    rows, points, memory = backend.put(X), backend.put(centres), {}
+    for _ in range(4 if backend.name == "numpy" else 1):
+        assert_nearest(nearest(rows, points, memory), X, centres)
+
+
 @pytest.mark.parametrize("kind", HARD_TABLES)
 @pytest.mark.parametrize(("width", "k"), [(3, 21), (70, 75)])
 def test_matches_brute_force(backend, dtype, kind, width, k):
     X = hard_table(kind, (300 + k, width), dtype)
     X, centres = X[k:], X[:k]
-    assert_nearest(nearest(backend.put(X), backend.put(centres)), X, centres)
+    assert_nearest_however_often(backend, X, centres)
 
 
 @pytest.mark.parametrize(
@@ -43,16 +50,16 @@ def test_matches_brute_force(backend, dtype, kind, width, k):
 )
 def test_awkward_shapes(backend, dtype, n, width, k):
     X, centres = hard_table("plain", (n, width), dtype), hard_table("plain", (k, width), dtype, 1)
-    assert_nearest(nearest(backend.put(X), backend.put(centres)), X, centres)
+    assert_nearest_however_often(backend, X, centres)
 
 
-@pytest.mark.parametrize("width", [2, 64])
+@pytest.mark.parametrize("width", [2, 70])
 def test_rows_a_hair_from_the_boundary(backend, dtype, width):
     rng = np.random.default_rng(0)
     centres = rng.standard_normal((2, width)).astype(dtype)
     shares = 0.5 + rng.choice([-1, 1], (400, 1)) * np.logspace(-9, -2, 400)[:, None]
     X = (shares * centres[0] + (1 - shares) * centres[1]).astype(dtype)
-    assert_nearest(nearest(backend.put(X), backend.put(centres)), X, centres)
+    assert_nearest_however_often(backend, X, centres)
 
 
 @given(seeds, st.sampled_from(list(HARD_TABLES)), st.sampled_from([1, 5, 19, 33, 130]))

@@ -1,7 +1,5 @@
 """Streamed and Dask rows give what resident rows do."""
 
-import tracemalloc
-
 import dask
 import dask.array as da
 import numpy as np
@@ -13,6 +11,7 @@ from sklearn.base import clone
 import gpuclust
 from gpuclust import metrics
 from gpuclust._backend import gpu, staging
+from gpuclust._bench.timing import peak_bytes
 from gpuclust._kernels.cpu import threads
 from gpuclust._rows import sources
 from tests.support import assert_same_partition, blobs, hard_table
@@ -153,10 +152,7 @@ def test_a_file_is_never_held_whole(tmp_path, monkeypatch):
     rows = as_file(hard_table("ties", (200_000, 64), np.uint8), tmp_path, monkeypatch, 1 << 21)
     model = gpuclust.KMeans(3, max_iter=2, tol=1e9, random_state=0, backend="numpy")
     model.fit(rows)  # loads the kernels
-    tracemalloc.start()
-    model.fit(tmp_path / "rows.npy")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: model.fit(tmp_path / "rows.npy"))
     assert peak < rows.size  # an eighth of the rows as float64
 
 

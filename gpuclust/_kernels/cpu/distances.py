@@ -16,9 +16,12 @@ from gpuclust._kernels.gauge import EUCLIDEAN, Gauge
 # Y is packed a strip at a time: as much as stays in cache, for long runs of writes to the table.
 _STRIP_BYTES = 1 << 18
 _ROWS_TO_REPAY_PACKING = 256
+# From this width, copying an entry across the diagonal is cheaper than computing it.
+_ROW_BYTES_TO_MIRROR, _MIRROR_BLOCK = 512, 256
 
 
 def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
+    mirrored = X is Y and X[0].nbytes >= _ROW_BYTES_TO_MIRROR
     X, Y = frozen(X), frozen(Y)
     (n_rows, width), n_columns = X.shape, len(Y)
     table = np.empty((n_rows, n_columns), X.dtype)
@@ -37,7 +40,19 @@ def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
         scratch = np.empty(LANES, np.int32), aligned((COLUMNS * LANES,), X.dtype)
         _fill_table(table, X, Y, gauges.for_kernels(gauge), *region, least, panels, *scratch)
 
-    if n_rows >= min(n_columns, 4 * _ROWS_TO_REPAY_PACKING):
+    def fill_and_mirror(left: int, right: int) -> None:
+        fill(left, n_rows, left, right)
+        for top in range(right, n_rows, _MIRROR_BLOCK):
+            below = slice(top, top + _MIRROR_BLOCK)
+            table[left:right, below] = table[below, left:right].T
+
+    if mirrored:
+        over_spans(
+            fill_and_mirror,
+            n_rows,
+            min(_MIRROR_BLOCK, balanced_span(n_rows, n_rows * width // 2, LANES)),
+        )
+    elif n_rows >= min(n_columns, 4 * _ROWS_TO_REPAY_PACKING):
         span = balanced_span(n_rows, n_columns * (width + 16), COLUMNS)
         over_spans(lambda start, stop: fill(start, stop, 0, n_columns), n_rows, span)
     else:

@@ -65,7 +65,7 @@ def _add_rows(
     for first in range(start, stop, _BATCH):
         waiting = _line_up(queue, labels, previous, first, min(first + _BATCH, stop))
         for place in range(waiting):
-            simd.prefetch_row(X, queue[min(place + ahead, waiting - 1)])
+            simd.prefetch_rows(X, queue[min(place + ahead, waiting - 1)], 1)
             i = queue[place]
             group, former = labels[i], previous[i] if len(previous) else np.int32(-1)
             weight = weights[i] if len(weights) else 1.0

@@ -1,12 +1,10 @@
 """Each row of the table is mended where it lies, and only in the columns that merged or moved."""
 
-from typing import Any
-
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import inlined, kernel
+from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.pairing import BLEND, LEAST, Pairing
 
@@ -29,20 +27,6 @@ def combined(first: float, second: float, share: float, rule: int) -> float:
     if rule == BLEND:
         return first + share * (second - first)
     return min(first, second) if rule == LEAST else max(first, second)
-
-
-@inlined
-def place_of_least(values: Array, count: int) -> Any:
-    """The first among equals."""
-    lanes = simd.lanes_of(values)
-    least, best = values[0], 0
-    for at in range(0, count, lanes):
-        lower = simd.bits(simd.load_first(values, at, count - at) < least)
-        if lower:
-            for place in range(at, min(at + lanes, count)):
-                if values[place] < least:
-                    least, best = values[place], place
-    return best
 
 
 @kernel
@@ -69,8 +53,6 @@ def _merge(
             other, share = table[lines[seconds[pair]]], shares[pair]
             for column in range(len(lines)):
                 row[column] = combined(row[column], other[column], share, rule)
-        elif 32 * len(firsts) > len(lines):  # reading it all in order is faster than skipping about
-            simd.prefetch_row(table[lines[kept[number]] :, : len(lines)], 0)
         for p in range(len(firsts)):
             row[firsts[p]] = combined(row[firsts[p]], row[seconds[p]], shares[p], rule)
         for g in range(len(gaps)):

@@ -35,5 +35,4 @@ def line_up_next(queue: Array, start: int, stop: int) -> None:
 def fetch_next_panel(X: Array, start: int) -> None:
     """Have the panel after the one from ``start`` in cache by the time that it is packed."""
     lanes = simd.lanes_of(X)
-    for row in range(start + lanes, start + 2 * lanes):
-        simd.prefetch_row(X, row)
+    simd.prefetch_rows(X, start + lanes, lanes)

@@ -57,7 +57,7 @@ class GapScreen(NamedTuple):
             _look_ahead(self.X, queue, at, slot - first, stop - first)
             tile = tiles.squared_gaps(panel, self.centres, slot)
             for offset in range(COLUMNS):
-                ranking = _ranked(ranking, tiles.column_of(tile, offset), slot + offset)
+                ranking = ranked(ranking, tiles.column_of(tile, offset), slot + offset)
         winner, best, second = ranking
 
         # Rounding moves a point by a share of its length, and a distance by a share of itself.
@@ -126,7 +126,7 @@ class AngleScreen(NamedTuple):
                 j = slot + offset
                 pull = simd.fma(simd.to_float32(tiles.column_of(tile, offset)), per_product, margin)
                 least = simd.fma(pull, self.centre_lengths[j], self.centre_squares[j])
-                ranking = _ranked(ranking, least, j)
+                ranking = ranked(ranking, least, j)
         winner, best, second = ranking
 
         # As |c|^2 <= 2 |x|^2 + 2 |x - c|^2, those two bound float32's own rounding.
@@ -161,7 +161,7 @@ def _look_ahead(X: Array, queue: Array, at: int, done: int, n_slots: int) -> Non
     if done < LANES:
         share = COLUMNS if done + COLUMNS < n_slots else LANES - done
         for place in range(at + LANES + done, at + LANES + done + share):
-            simd.prefetch_row(X, queue[np.uint64(place)])
+            simd.prefetch_rows(X, queue[np.uint64(place)], 1)
 
 
 @inlined
@@ -170,7 +170,7 @@ def _new_ranking() -> Any:
 
 
 @inlined
-def _ranked(ranking: Any, scores: Any, slot: int) -> Any:
+def ranked(ranking: Any, scores: Any, slot: int) -> Any:
     winner, best, second = ranking
     return (
         simd.where(scores < best, slot, winner),
@@ -200,7 +200,7 @@ def _fill_codes(
     """Gives the largest squared rounding error of a row."""
     width, worst = X.shape[1], 0.0
     for i in range(start, stop):
-        simd.prefetch_row(X, i + 4)
+        simd.prefetch_rows(X, i + 4, 1)
         length = math.sqrt(exact_square(X, i, origin, np.int64(0)))
         lengths[i] = length * scale
         stretch = _CODE_LENGTH / length if length > 0 else 0.0

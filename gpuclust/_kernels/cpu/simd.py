@@ -278,13 +278,13 @@ add_to, lower_to, raise_to = map(_update, (ir.IRBuilder.fadd, _choice("<"), _cho
 
 
 @intrinsic
-def prefetch_row(typing: Any, X: Any, row: Any) -> Any:
-    """Start to bring a row into the cache. The processor foresees only rows read in order."""
+def prefetch_rows(typing: Any, X: Any, row: Any, count: Any) -> Any:
+    """Start to bring rows into the cache. The processor foresees only rows read in order."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
         array = context.make_array(X)(context, builder, args[0])
         stride = builder.extract_value(array.strides, 0)
-        size = builder.mul(builder.extract_value(array.shape, 1), INT64(X.dtype.bitwidth // 8))
+        size = builder.mul(stride, args[2])
         start = builder.gep(
             builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(args[1], stride)]
         )
@@ -292,4 +292,4 @@ def prefetch_row(typing: Any, X: Any, row: Any) -> Any:
             line = builder.gep(start, [offset])
             llvm.call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *map(INT32, (0, 2, 1)))
 
-    return types.void(X, types.int64), lower
+    return types.void(X, types.int64, types.int64), lower

@@ -39,7 +39,7 @@ def _multiply(
             total = simd.zeros_like(V)
             for entry in range(starts[row], starts[row + 1]):
                 if not first:
-                    simd.prefetch_row(V, columns[min(entry + _AHEAD, len(columns) - 1)])
+                    simd.prefetch_rows(V, columns[min(entry + _AHEAD, len(columns) - 1)], 1)
                 x = simd.load_first(V, columns[entry] * width + first, width - first)
                 total = simd.fma(x, values[entry], total)
             simd.store(spill, 0, total)

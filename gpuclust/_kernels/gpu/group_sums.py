@@ -17,7 +17,7 @@ from gpuclust._kernels.gpu.tiles import depth_step, paired_gaps, row_range
 _ROWS = 32
 # Small tables are replicated, so that atomics seldom queue for one address.
 _MOST_COPIES, _MOST_CELLS = 64, 1 << 18
-_EXPONENT_BIAS, _NOT_FINITE, _LEAST_EXPONENT = 1023, 2047, 64
+_FINISHED_CELLS = 256
 
 
 def group_table(
@@ -26,17 +26,22 @@ def group_table(
     xp, (n_rows, width), n_groups = namespace(X), X.shape, len(anchors)
     copies = max(1, min(_MOST_COPIES, _MOST_CELLS // (n_groups * (width + 2))))
     cells = xp.zeros((copies, n_groups, width + 2), dtype=xp.int64)
-    exponents = xp.full((n_groups, 2), _LEAST_EXPONENT, dtype=xp.int32)
+    exponents, table = xp.zeros((n_groups, 2), dtype=xp.int32), xp.empty(cells.shape[1:])
     # An array that is absent is never read, so any other may hold its place.
     given = X, labels, anchors, anchors if weights is None else weights
     inputs = [xp.ascontiguousarray(a) for a in (*given, labels if previous is None else previous)]
-
-    def run(units: Array, measuring: bool) -> None:
+    shared = (
+        exponents,
+        cells,
+        np.int32(61 - n_rows.bit_length()),
+        np.int32(n_groups),
+        np.int32(copies),
+    )
+    for measuring in (True, False):
         launcher.launch(
             _add_rows,
             triton.cdiv(n_rows, _ROWS),
-            *(*inputs, exponents, units, cells),
-            *(np.int64(n_rows), np.int32(n_groups), np.int32(copies)),
+            *(*inputs, np.int64(n_rows), *shared),
             D=width,
             BM=_ROWS,
             BK=depth_step(width, 32),
@@ -44,19 +49,46 @@ def group_table(
             CHANGES=previous is not None,
             MEASURING=measuring,
         )
-
-    run(inputs[2], measuring=True)
-    # An offset is at most the geometric mean of the largest weight and the largest square.
-    of_offsets = (exponents[:, :1] + exponents[:, 1:] + 1) // 2
-    tops = xp.concatenate([of_offsets, exponents], axis=1)
-    powers = xp.ldexp(xp.ones(tops.shape), 61 - n_rows.bit_length() + _EXPONENT_BIAS - tops)
-    units = xp.where(tops < _NOT_FINITE, powers, xp.nan)
-    run(units, measuring=False)
-
-    table = cells.sum(axis=0).astype(xp.float64)
-    table[:, :-2] /= units[:, :1]
-    table[:, -2:] /= units[:, 1:]
+    programs = triton.cdiv(table.size, _FINISHED_CELLS)
+    launcher.launch(_finish, programs, table, *shared, D=width, SIZE=_FINISHED_CELLS)
     return table
+
+
+@jit
+def _units(exponents: tl.tensor, live: tl.tensor, bits: tl.tensor) -> tuple[tl.tensor, ...]:
+    """What a group's offsets, weights and squares are multiplied by to become integers."""
+    weight, square = tl.load(exponents, live, 0), tl.load(exponents + 1, live, 0)
+    # An offset is at most the geometric mean of the largest weight and the largest square.
+    offset = (tl.maximum(weight, 64) + tl.maximum(square, 64) + 1) // 2
+    return _unit(offset, bits), _unit(weight, bits), _unit(square, bits)
+
+
+@jit
+def _unit(exponent: tl.tensor, bits: tl.tensor) -> tl.tensor:
+    """The power of two that takes a float64 of this biased exponent to ``2 ** bits``."""
+    biased = (bits + 2046 - tl.maximum(exponent, 64)).to(tl.int64)
+    not_a_number = 4095 << 51
+    return tl.where(exponent < 2047, biased << 52, not_a_number).to(tl.float64, bitcast=True)
+
+
+@jit
+def _finish(
+    table: tl.tensor,
+    exponents: tl.tensor,
+    cells: tl.tensor,
+    bits: tl.tensor,
+    k: tl.tensor,
+    copies: tl.tensor,
+    D: tl.constexpr,
+    SIZE: tl.constexpr,
+) -> None:
+    places, count = row_range(tl.program_id(0), SIZE), k.to(tl.int64) * (D + 2)
+    live, column, total = places < count, places % (D + 2), tl.zeros((SIZE,), tl.int64)
+    for copy in range(copies):
+        total += tl.load(cells + count * copy + places, live, 0)
+    of_offsets, of_weights, of_squares = _units(exponents + places // (D + 2) * 2, live, bits)
+    unit = tl.where(column < D, of_offsets, tl.where(column == D, of_weights, of_squares))
+    tl.store(table + places, total.to(tl.float64) / unit, live)
 
 
 @jit
@@ -78,10 +110,10 @@ def _add_rows(
     anchors: tl.tensor,
     weights: tl.tensor,
     previous: tl.tensor,
-    exponents: tl.tensor,
-    units: tl.tensor,
-    cells: tl.tensor,
     n: tl.tensor,
+    exponents: tl.tensor,
+    cells: tl.tensor,
+    bits: tl.tensor,
     k: tl.tensor,
     copies: tl.tensor,
     D: tl.constexpr,
@@ -105,12 +137,13 @@ def _add_rows(
             live = moved & (group >= 0)
             line = cells + ((tl.program_id(0) % copies).to(tl.int64) * k + group) * (D + 2)
             square = tl.zeros((BM,), tl.float64)
+            of_offsets, of_weights, of_squares = _units(exponents + 2 * group, live, bits)
             for start in range(0, D, BK):
                 columns = start + tl.arange(0, BK)
                 gaps = paired_gaps(X, rows, anchors, group, live, columns, D)
                 square += tl.sum(gaps * gaps, axis=1)
                 if not MEASURING:
-                    factor = weight * tl.load(units + 3 * group, live, 0.0)
+                    factor = weight * of_offsets
                     mask = live[:, None] & (columns < D)[None, :]
                     _add_fixed(line[:, None] + columns[None, :], gaps * factor[:, None], mask)
             square *= weight
@@ -118,6 +151,6 @@ def _add_rows(
                 _raise_exponents(exponents + 2 * group, weight, live)
                 _raise_exponents(exponents + 2 * group + 1, square, live)
             else:
-                _add_fixed(line + D, weight * tl.load(units + 3 * group + 1, live, 0.0), live)
-                _add_fixed(line + D + 1, square * tl.load(units + 3 * group + 2, live, 0.0), live)
+                _add_fixed(line + D, weight * of_weights, live)
+                _add_fixed(line + D + 1, square * of_squares, live)
             group, weight = former, -weight

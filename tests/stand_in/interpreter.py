@@ -1,9 +1,7 @@
-"""Sends float32 NumPy rows through the real GPU host code and Triton's interpreter.
+"""Runs the Triton kernels on the stand-in's arrays, in Triton's interpreter.
 
 Needs ``TRITON_INTERPRET=1`` from the start of the process, and leans on Triton's internals.
 """
-
-from functools import cache
 
 import numpy as np
 import triton
@@ -11,31 +9,42 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from gpuclust._kernels.gpu import launcher
-from gpuclust._ops import forms
+from tests.stand_in.arrays import Array, Device, ledger
 
-_extents = []  # the addresses of the current launch's arrays
+_arrays = []  # for each of the current launch's: its address, and flags for the items touched
 
 
-def install(monkeypatch):
+def install():
     _mend_interpreter()
-    monkeypatch.setattr(launcher, "launch", launch)
-    monkeypatch.setattr(forms, "suits_triton", lambda X: X.dtype == np.float32)
+    launcher.launch = launch
 
 
 def launch(kernel, programs, *args, warps=4, **constants):
-    arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
-    assert all(array.flags.c_contiguous for array in arrays)
-    _extents[:] = [(array.ctypes.data, array.ctypes.data + array.nbytes) for array in arrays]
+    for value in args:
+        launcher._describe(value)
+    arrays = [arg for arg in args if isinstance(arg, Array)]
+    assert all(array.device == Device() for array in arrays)
+    _arrays[:] = [(a.data.ptr, a.itemsize, np.zeros(a.size, bool)) for a in arrays]
     with np.errstate(all="ignore"):
         kernel[(programs,)](*map(_as_tensor, args), **constants)
+    ledger.update(launches=1, bytes=sum(size * int(seen.sum()) for _, size, seen in _arrays))
 
 
 def _as_tensor(value):
-    is_array = isinstance(value, np.ndarray)
+    is_array = isinstance(value, Array)
     kind = getattr(tl, value.dtype.name)
     kind = tl.pointer_type(kind) if is_array else kind
-    data = np.array([value.ctypes.data], np.uint64) if is_array else np.array([value])
+    data = np.array([value.data.ptr], np.uint64) if is_array else np.array([value])
     return tl.tensor(interpreter.TensorHandle(data, kind), kind)
+
+
+def _touch(addresses):
+    least, most = addresses.min(), addresses.max()
+    for start, itemsize, seen in _arrays:
+        if start <= least and most < start + itemsize * len(seen):
+            seen[(addresses - start) // itemsize] = True
+            return
+    raise IndexError("A load or a store is out of bounds")
 
 
 def _check_bounds(name, pointer_at, mask_at):
@@ -44,14 +53,13 @@ def _check_bounds(name, pointer_at, mask_at):
     def checked(self, *args, **kwargs):
         addresses = args[pointer_at].data
         used = addresses[np.broadcast_to(args[mask_at].data.astype(bool), addresses.shape)]
-        if used.size and not any(low <= used.min() and used.max() < high for low, high in _extents):
-            raise IndexError(f"{name} is out of bounds")
+        if used.size:
+            _touch(used)
         return original(self, *args, **kwargs)
 
     setattr(interpreter.InterpreterBuilder, name, checked)
 
 
-@cache
 def _mend_interpreter():
     _check_bounds("create_masked_load", 0, 1)
     _check_bounds("create_masked_store", 0, 2)
