@@ -58,7 +58,10 @@ class Job:
     @property
     def suits_float32(self) -> bool:
         """Whether the rows are float32, and their squared distances are well within its range."""
-        return bool(self.rows.like.dtype == self.site.xp.float32) and self.columns.distances_suit_float32
+        return (
+            bool(self.rows.like.dtype == self.site.xp.float32)
+            and self.columns.distances_suit_float32
+        )
 
     def changed(self, change: Callable[[Array], Array]) -> "Job":
         """The same job on ``change(rows)``, which treats each row by itself."""

@@ -1,20 +1,17 @@
 """Distances: the whole table, or one chosen entry for each row."""
 
-from typing import Any
-
 from gpuclust._backend import (
     Array,
     as_float64,
     central_point,
     chunks,
-    may_be_any,
     namespace,
     require_memory,
     row_chunks,
     squared_lengths,
 )
 from gpuclust._kernels.gauge import EUCLIDEAN, Gauge
-from gpuclust._ops.chunked import by_rows, each_chunk
+from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.expansion import exact_squares, is_tiny
 from gpuclust._ops.forms import operation, pair_work
 
@@ -22,7 +19,7 @@ __all__ = [
     "EUCLIDEAN",
     "Gauge",
     "distances",
-    "distances_in",
+    "finished",
     "gauge_variant",
     "gauged",
     "paired_distances",
@@ -32,8 +29,6 @@ __all__ = [
 
 # An entry below this share of |x|^2 + |y|^2 has lost too many bits to cancellation.
 _TRUSTED_SHARE = 2.0**-5
-# A squared distance below this share of |x|^2 feels the rounding of x to float32.
-_ROUNDED_SHARE = 2.0**-12
 
 
 def require_table(X: Array, n_columns: int, advice: str) -> None:
@@ -51,7 +46,7 @@ def gauged(gaps: Array, gauge: Gauge) -> Array:
     """The definition of every gauge, along the last axis."""
     xp = namespace(gaps)
     if gauge.fold == "squares":
-        return _finished(squared_lengths(gaps), gauge)
+        return finished(squared_lengths(gaps), gauge)
     if gauge.fold == "unequal":
         return gauge.scale * xp.astype(xp.count_nonzero(gaps, axis=-1), gaps.dtype)
     sizes = xp.abs(gaps)
@@ -64,7 +59,7 @@ def gauged(gaps: Array, gauge: Gauge) -> Array:
     return gauge.scale * largest * xp.sum(powers, axis=-1) ** (1 / gauge.p)
 
 
-def _finished(squares: Array, gauge: Gauge) -> Array:
+def finished(squares: Array, gauge: Gauge) -> Array:
     xp = namespace(squares)
     if gauge.finish == "root":
         return xp.sqrt(squares)
@@ -95,28 +90,6 @@ def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
     return table
 
 
-def distances_in(dtype: Any, X: Array, Y: Array, gauge: Gauge) -> Array:
-    """`distances` in ``dtype``, for rows that are in it or else centred and in float64.
-
-    Rounding such rows to float32 doubles the speed, and spoils only the smallest entries.
-    """
-    if X.dtype == dtype:
-        return distances(X, Y, gauge)
-    xp = namespace(X)
-    rounded = by_rows(lambda rows: rows, X, dtype)
-    table = distances(rounded, rounded if Y is X else by_rows(lambda rows: rows, Y, dtype), gauge)
-    floors = xp.astype(_finished(_ROUNDED_SHARE * squared_lengths(X), gauge), dtype)[:, None]
-
-    def mend(part: slice) -> None:
-        rows = table[part, :]
-        if may_be_any(spoilt := rows < floors[part, :]):
-            rows[spoilt] = xp.astype(_finished(exact_squares(X[part, :], Y, spoilt), gauge), dtype)
-            table[part, :] = rows
-
-    each_chunk(mend, chunks(X.shape[0], Y.shape[0] // 8, X), X)
-    return table
-
-
 def _fill_by_expansion(table: Array, X: Array, Y: Array, gauge: Gauge) -> None:
     xp, origin = namespace(X), central_point(Y)
     columns = Y - origin
@@ -129,8 +102,8 @@ def _fill_by_expansion(table: Array, X: Array, Y: Array, gauge: Gauge) -> None:
         squares = rows @ columns + norms
         floor = _TRUSTED_SHARE * norms + limits.smallest_normal / limits.eps
         doubtful = ~((squares > floor) & (squares <= limits.max))
-        values = _finished(squares, gauge)
-        exact = _finished(exact_squares(X[part, :], Y, doubtful), gauge)
+        values = finished(squares, gauge)
+        exact = finished(exact_squares(X[part, :], Y, doubtful), gauge)
         values[doubtful] = xp.astype(exact, X.dtype)
         table[part, :] = values
 
@@ -144,7 +117,7 @@ def paired_squares(X: Array, Y: Array, labels: Array) -> Array:
 def paired_distances(X: Array, Y: Array, labels: Array, gauge: Gauge) -> Array:
     """From X[i] to Y[labels[i]] for each row, in float64."""
     if gauge.fold == "squares":
-        return _finished(paired_squares(X, Y, labels), gauge)
+        return finished(paired_squares(X, Y, labels), gauge)
     return _paired(X, Y, labels, gauge)
 
 

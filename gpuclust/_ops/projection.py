@@ -35,7 +35,9 @@ def scatter(
             gaps *= xp.astype(xp.sqrt(weights[part]), gaps.dtype, copy=False)[:, None]
         return as_float64(gaps.T @ gaps)
 
-    return sum_of_chunks(of_chunk, chunks(n_rows, width if in_float64 else 1 << 30, X, _GRAM_ROWS), X)
+    return sum_of_chunks(
+        of_chunk, chunks(n_rows, width if in_float64 else 1 << 30, X, _GRAM_ROWS), X
+    )
 
 
 def scatter_times(X: Array, mean: Array, weights: Array | None, V: Array) -> Array:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._backend import Array, as_float64, central_point, namespace, to_host
 from gpuclust._ops.distances import paired_squares
+from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._rows.block import Block, Rows, Sample
 from gpuclust._rows.summary import Summary
 

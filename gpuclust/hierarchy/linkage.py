@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import squareform
 
-from gpuclust._backend import Array, as_float64, central_point, constant, namespace
+from gpuclust._backend import Array, as_float64, central_point, constant
 from gpuclust._checks import count_rows, host_floats, one_of
 from gpuclust._job import Job, start_job
-from gpuclust._ops.distances import EUCLIDEAN, distances_in, require_table
+from gpuclust._ops.distances import EUCLIDEAN, Gauge
 from gpuclust._ops.duplicates import distinct_rows
+from gpuclust._ops.linkage_table import Triangle, triangle_of
+from gpuclust._ops.rounded import Rounded, rounded_distances
 from gpuclust._progress import Progress, silent
 from gpuclust.hierarchy.dendrogram import linkage_matrix
 from gpuclust.hierarchy.rounds import agglomerate
@@ -18,8 +20,6 @@ from gpuclust.hierarchy.spanning_tree import spanning_edges
 from gpuclust.hierarchy.stores import Centres, Table
 from gpuclust.metrics.metric import Metric, resolve
 from gpuclust.metrics.precomputed import check_distances, check_symmetric
-
-_ADVICE = 'The "ward", "single", "centroid" and "median" linkages of the rows need no table.'
 
 
 def linkage(
@@ -37,8 +37,8 @@ def linkage(
     X : array of shape (n, d)
         Or distances: square with ``metric="precomputed"``, or condensed as from ``pdist``.
     method : {"single", "complete", "average", "weighted", "ward", "centroid", "median"}
-        The last three need Euclidean rows. "complete", "average" and "weighted" store an n x n
-        table in the dtype of X.
+        The last three need Euclidean rows. "complete", "average" and "weighted" store half of an
+        n x n table in the dtype of X.
     metric : str
         One of `pairwise_distances`, with its ``p`` or ``VI``, or "precomputed".
     backend : {"auto", "numpy", "cupy"}
@@ -80,12 +80,10 @@ def build_tree(
 
 
 def _merge_table(given: Array, rule: Linkage, progress: Progress) -> list[Merges]:
-    xp, count = namespace(given), given.shape[0]
     check_distances(given)
-    require_table(given, count, _ADVICE)
     check_symmetric(given)
-    table = xp.asarray(given, copy=True)
-    return agglomerate(Table(rule, table, np.arange(count)), np.ones(count), progress)
+    table = triangle_of(lambda part: given[part, : part.stop], given.shape[0], given.dtype, given)
+    return agglomerate(Table(rule, table), np.ones(given.shape[0]), progress)
 
 
 def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> Merges:
@@ -108,17 +106,24 @@ def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> 
         gauge = metric.gauge._replace(finish="scale")
         found = spanning_edges(points, gauge, np.arange(len(rows), dtype=np.int32), progress)
     else:
-        stored = job.X if job.suits_float32 else points
-        require_table(stored[: len(rows), :], len(rows), _ADVICE)
-        table = distances_in(stored.dtype, points, points, metric.gauge)
+        dtype = job.X.dtype if job.suits_float32 else xp.float64
         found, squared = (
-            agglomerate(Table(rule, table, np.arange(len(rows))), sizes, progress),
+            agglomerate(Table(rule, _half_table(points, dtype, metric.gauge)), sizes, progress),
             False,
         )
     firsts, seconds, costs = _joined(found)
     return _joined(
         [duplicates, Merges(rows[firsts], rows[seconds], np.sqrt(costs) if squared else costs)]
     )
+
+
+def _half_table(points: Array, dtype: Any, gauge: Gauge) -> Triangle:
+    rows = Rounded.of(points, dtype)
+
+    def block(part: slice) -> Array:
+        return rounded_distances(rows.at(part), rows.at(slice(part.stop)), gauge)
+
+    return triangle_of(block, points.shape[0], dtype, points)
 
 
 def _joined(parts: list[Merges]) -> Merges:

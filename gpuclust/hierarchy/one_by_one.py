@@ -67,7 +67,11 @@ def merge_one_by_one(
         source: tuple[Array, ...] = Blocks.of(points[order], halves), None, None
     else:
         order, width = np.arange(count), 16
-        source = None, np.require(to_host(store.table), requirements=["C", "W"]), store.lines
+        source = (
+            None,
+            np.require(to_host(store.triangle.cells), requirements="W"),
+            store.triangle.lines,
+        )
 
     leaves = max(1 << (count - 1).bit_length(), _BLOCK)
     tournament, tolls = np.full(2 * leaves, np.inf), np.full(leaves, np.inf)
@@ -128,7 +132,7 @@ def _merge(
             partners[i], cost = _nearest_centre(blocks, tolls, row, i)
         if table is not None:
             for other in range(len(lines)):
-                row[other] = table[lines[i], other] + tolls[other]
+                row[other] = tolls[other] or table[_cell(lines, i, other)]
             partners[i] = place_of_least(row, len(lines))
             cost = row[partners[i]]
         tolls[i] = 0
@@ -148,12 +152,15 @@ def _set_cost(costs: Array, cluster: int, cost: float) -> None:
 def _merge_lines(
     table: Array, lines: Array, tolls: Array, i: int, j: int, share: float, combine: int
 ) -> None:
-    own, absorbed = table[lines[i]], table[lines[j]]
     for other in range(len(lines)):
-        own[other] = combined(own[other], absorbed[other], share, combine)
-    for other in range(len(lines)):
-        if tolls[other] == 0:
-            table[lines[other], i] = own[other]
+        if tolls[other] == 0 and other != i:
+            own, absorbed = _cell(lines, i, other), _cell(lines, j, other)
+            table[own] = combined(table[own], table[absorbed], share, combine)
+
+
+@inlined
+def _cell(lines: Array, i: int, j: int) -> Any:
+    return np.uint64(lines[max(i, j)] + min(i, j))
 
 
 @inlined

@@ -10,7 +10,7 @@ from gpuclust.hierarchy.stores import Centres, Table
 
 # On a chain of growing gaps, or around a hub, a round finds only a few pairs. Merging one pair at
 # a time is then faster, unless so few clusters are left that it does not matter.
-_LEAST_PAIRS, _FEW_CLUSTERS = 16, 512
+_FEW_CLUSTERS = 512
 
 
 def agglomerate(store: Centres | Table, sizes: Array, progress: Progress) -> list[Merges]:
@@ -20,20 +20,22 @@ def agglomerate(store: Centres | Table, sizes: Array, progress: Progress) -> lis
     merges: list[Merges] = []
     while len(members) > 1:
         numbers = np.arange(len(members))
-        firsts = np.flatnonzero((partners[partners] == numbers) & (numbers < partners))
-        stalled = len(firsts) < _LEAST_PAIRS and len(members) > _FEW_CLUSTERS
+        firsts = np.flatnonzero((partners[partners] == numbers) & (numbers > partners))
+        stalled = len(firsts) < store.least_pairs(len(members)) and len(members) > _FEW_CLUSTERS
         if stalled or not store.linkage.reducible:
             from gpuclust.hierarchy.one_by_one import merge_one_by_one  # imports Numba
 
             rest = merge_one_by_one(store, sizes, partners, costs, progress)
             return [*merges, Merges(members[rest.firsts], members[rest.seconds], rest.costs)]
         if not len(firsts):  # ties can form a cycle, but the cheapest pair is always right
-            firsts = np.argmin(costs, keepdims=True)
+            one = np.argmin(costs)
+            partners[partners[one]], costs[partners[one]] = one, costs[one]
+            continue
         seconds = partners[firsts]
         merges.append(Merges(members[firsts], members[seconds], costs[firsts]))
         progress(costs[firsts].max())
 
-        kept, changed = _survivors(len(members), seconds), np.zeros(len(members), bool)
+        kept, changed = np.delete(numbers, seconds), np.zeros(len(members), bool)
         changed[firsts] = changed[seconds] = True
         asking = np.flatnonzero((changed | changed[partners])[kept])
         shares = store.linkage.second_shares(sizes[firsts], sizes[seconds])
@@ -49,11 +51,3 @@ def agglomerate(store: Centres | Table, sizes: Array, progress: Progress) -> lis
             Pairing(firsts, seconds, shares, kept, asking), sizes
         )
     return merges
-
-
-def _survivors(count: int, gone: Array) -> Array:
-    """The clusters that stay, with the last ones in the places of those that go."""
-    kept, stays = np.arange(count - len(gone)), np.ones(count, bool)
-    stays[gone] = False
-    kept[~stays[: len(kept)]] = len(kept) + np.flatnonzero(stays[len(kept) :])
-    return kept

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuclust._backend import Array, constant, namespace
-from gpuclust._ops.linkage_table import Pairing, merge_in_table
+from gpuclust._ops.linkage_table import Pairing, Triangle, merge_in_table
 from gpuclust._ops.neighbours import Rules, neighbours
 from gpuclust.hierarchy.rules import Linkage
 
@@ -16,6 +16,10 @@ class Centres:
 
     linkage: Linkage
     points: Array  # float64
+
+    def least_pairs(self, count: int) -> int:
+        """That a round among this many clusters must merge, to beat merging one by one."""
+        return 16
 
     def advance(self, pairing: Pairing, sizes: Array) -> tuple[Array, Array]:
         """Merge to these new ``sizes``; then give the asking clusters' nearest, and its cost."""
@@ -37,11 +41,13 @@ class Table:
     """Costs are heights. The table is overwritten."""
 
     linkage: Linkage
-    table: Array
-    lines: Array
+    triangle: Triangle
+
+    def least_pairs(self, count: int) -> int:
+        return count // 128  # every round reads the whole table
 
     def advance(self, pairing: Pairing, sizes: Array) -> tuple[Array, Array]:
-        self.lines, partners, costs = merge_in_table(
-            self.table, self.lines, pairing, self.linkage.combine
+        self.triangle, partners, costs = merge_in_table(
+            *self.triangle, pairing, self.linkage.combine
         )
-        return partners, costs
+        return partners[pairing.asking], costs[pairing.asking]

@@ -9,7 +9,8 @@ import numpy as np
 from gpuclust._backend import Array, Placement, as_float64, chunks, namespace
 from gpuclust._checks import as_table, count_rows, real_number
 from gpuclust._job import Job, start_job
-from gpuclust._ops.distances import Gauge, distances_in, gauged, require_table
+from gpuclust._ops.distances import Gauge, gauged, require_table
+from gpuclust._ops.rounded import Rounded, rounded_distances
 from gpuclust._rows import ResidentRows
 from gpuclust._rows.summary import summarise
 from gpuclust.metrics.metric import Metric, resolve
@@ -25,6 +26,10 @@ class _Pair(NamedTuple):
     X: Array
     Y: Array
     gauge: Gauge
+
+    def rounded(self) -> tuple[Rounded, Rounded]:
+        rows = Rounded.of(self.X, self.job.X.dtype)
+        return rows, rows if self.Y is self.X else Rounded.of(self.Y, self.job.X.dtype)
 
 
 def pairwise_distances(
@@ -98,11 +103,12 @@ def pairwise_distances_chunked(
     )
     with _pair(X, Y, lambda tables: resolve(metric, tables, p, VI), backend) as pair:
         job, dtype = pair.job, pair.job.X.dtype
+        rows, columns = pair.rounded()
     step = max(1, int(budget / (pair.Y.shape[0] * job.site.xp.finfo(dtype).bits / 8)))
     for start in range(0, pair.X.shape[0], step):
         with job.site.active():
-            rows = pair.X[start : min(start + step, pair.X.shape[0]), :]
-            piece = job.give(distances_in(dtype, rows, pair.Y, pair.gauge))
+            part = slice(start, min(start + step, pair.X.shape[0]))
+            piece = job.give(rounded_distances(rows.at(part), columns, pair.gauge))
         yield reduce_func(piece, start) if reduce_func else piece
 
 
@@ -127,9 +133,9 @@ def _pair(
 def _table(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Array:
     if len(np.shape(X)) == 3 or len(np.shape(Y)) == 3:
         return _batch_of_tables(X, Y, metric_for, backend)
-    with _pair(X, Y, metric_for, backend) as (job, X, Y, gauge):
-        require_table(job.X, Y.shape[0], _ADVICE)
-        return job.give(distances_in(job.X.dtype, X, Y, gauge))
+    with _pair(X, Y, metric_for, backend) as pair:
+        require_table(pair.job.X, pair.Y.shape[0], _ADVICE)
+        return pair.job.give(rounded_distances(*pair.rounded(), pair.gauge))
 
 
 def _flattened(stack: Any) -> tuple[Any, int]:
@@ -162,5 +168,6 @@ def _batch_of_tables(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Arr
                 tables[part, ...] = xp.astype(gauged(gaps, gauge), dtype, copy=False)
         else:
             for item in range(count):
-                tables[item, ...] = distances_in(dtype, X[item, ...], Y[item, ...], gauge)
+                pair = _Pair(job, X[item, ...], Y[item, ...], gauge)
+                tables[item, ...] = rounded_distances(*pair.rounded(), gauge)
         return job.give(tables)

@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import cluster
 
 from gpuclust import AgglomerativeClustering, JobTooLargeError, linkage
-from gpuclust.hierarchy import rounds
+from gpuclust.hierarchy import rounds, stores
 from gpuclust.hierarchy.rules import LINKAGES
 from tests.support import assert_same_partition, blobs, hard_table, host, seeds
 
@@ -22,7 +22,8 @@ OF_DISTANCES = [name for name, rule in LINKAGES.items() if not rule.of_centres]
 def engine(request, monkeypatch):
     if request.param == "stalled":
         monkeypatch.setattr(rounds, "_FEW_CLUSTERS", 0)
-        monkeypatch.setattr(rounds, "_LEAST_PAIRS", 5)
+        for store in (stores.Centres, stores.Table):
+            monkeypatch.setattr(store, "least_pairs", lambda self, count: 5)
 
 
 def assert_same_tree(got, want, rtol=1e-9):
@@ -92,8 +93,8 @@ def test_degenerate_inputs_take_few_rounds(method, shape, monkeypatch):
         "chain": np.arange(1600.0)[:, None] ** 2,
         "duplicates": np.eye(4)[np.arange(1600) % 4],
     }[shape]
-    calls, survivors = [], rounds._survivors
-    monkeypatch.setattr(rounds, "_survivors", lambda *args: calls.append(1) or survivors(*args))
+    calls, survivors = [], rounds.Pairing
+    monkeypatch.setattr(rounds, "Pairing", lambda *args: calls.append(1) or survivors(*args))
     assert hierarchy.is_valid_linkage(linkage(X, method))
     assert len(calls) < 120
 

@@ -1,25 +1,37 @@
-"""Each row of the table is mended where it lies, and only in the columns that merged or moved."""
+"""Each row of the triangle is mended where it lies: first the rows merge, then the columns."""
+
+from typing import Any
 
 import numpy as np
 
 from gpuclust._backend import Array
+from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
-from gpuclust._kernels.pairing import BLEND, LEAST, Pairing
+from gpuclust._kernels.pairing import BLEND, LEAST, Pairing, Triangle
+
+_AHEAD = 48  # rows, when reading down a column
 
 
-def merge_in_table(table: Array, lines: Array, pairing: Pairing, rule: int) -> tuple[Array, ...]:
-    firsts, seconds, shares, kept, asking = pairing
-    pair_of, asks = np.full(len(lines), -1), np.zeros(len(kept), bool)
-    pair_of[firsts], asks[asking] = np.arange(len(firsts)), True
-    gaps = np.flatnonzero(kept != np.arange(len(kept)))
-    columns = [numbers.astype(np.uint32) for numbers in (firsts, seconds, gaps, kept[gaps])]
-    partners, costs = np.empty(len(kept), np.int64), np.empty(len(kept))
-    inputs = table, lines, kept, pair_of[kept], asks, *columns, shares.astype(table.dtype), rule
-    span = balanced_span(len(kept), 32 * len(lines))
-    over_spans(lambda start, stop: _merge(*inputs, partners, costs, start, stop), len(kept), span)
-    return lines[kept], partners[asking], costs[asking]
+def merge_in_table(cells: Array, lines: Array, pairing: Pairing, rule: int) -> tuple[Any, ...]:
+    firsts, seconds, kept = (n.astype(np.uint32) for n in (*pairing[:2], pairing.kept))
+    merges, count = (firsts, seconds, pairing.shares.astype(cells.dtype), rule), len(kept)
+    homes = np.arange(len(lines))
+    homes[seconds] = firsts
+    span = balanced_span(len(firsts), 128 * len(lines))
+    over_spans(lambda *pairs: _merge_rows(cells, lines, homes, *merges, *pairs), len(firsts), span)
+
+    def finish(start: int, stop: int) -> tuple[Array, Array]:
+        start, stop = count - stop, count - start  # the longest rows first, for an even finish
+        partners, costs = np.zeros(count, np.int64), np.full(count, np.inf, cells.dtype)
+        _finish_rows(cells, lines, kept, *merges, partners, costs, start, stop)
+        return partners, costs
+
+    span = balanced_span(count, 8 * count)
+    partners, costs = map(np.stack, zip(*over_spans(finish, count, span)[::-1], strict=True))
+    best = costs.argmin(axis=0), np.arange(count)
+    return Triangle(cells, lines[kept]), partners[best], costs[best].astype(float)
 
 
 @inlined
@@ -30,16 +42,37 @@ def combined(first: float, second: float, share: float, rule: int) -> float:
 
 
 @kernel
-def _merge(
-    table: Array,
+def _merge_rows(
+    cells: Array,
     lines: Array,
-    kept: Array,
-    pair_of: Array,
-    asks: Array,
+    homes: Array,
     firsts: Array,
     seconds: Array,
-    gaps: Array,
-    fillers: Array,
+    shares: Array,
+    rule: int,
+    start: int,
+    stop: int,
+) -> None:
+    """A column whose cluster ends up past this row is left for that cluster's row to read."""
+    for pair in range(start, stop):
+        first, second, share = firsts[pair], seconds[pair], shares[pair]
+        row, other = cells[lines[first] :], cells[lines[second] :]
+        for j in range(second):
+            own, merged = row[j], combined(row[j], other[j], share, rule)
+            row[j] = merged if homes[j] < first else own
+        for j in range(np.uint64(second + 1), np.uint64(first)):
+            simd.prefetch(cells, lines[min(np.int64(j) + _AHEAD, len(lines) - 1)] + second)
+            own, merged = row[j], combined(row[j], cells[np.uint64(lines[j] + second)], share, rule)
+            row[j] = merged if homes[j] < first else own
+
+
+@kernel
+def _finish_rows(
+    cells: Array,
+    lines: Array,
+    kept: Array,
+    firsts: Array,
+    seconds: Array,
     shares: Array,
     rule: int,
     partners: Array,
@@ -47,18 +80,21 @@ def _merge(
     start: int,
     stop: int,
 ) -> None:
-    for number in range(start, stop):
-        row, pair = table[lines[kept[number]]], pair_of[number]
-        if pair >= 0:
-            other, share = table[lines[seconds[pair]]], shares[pair]
-            for column in range(len(lines)):
-                row[column] = combined(row[column], other[column], share, rule)
-        for p in range(len(firsts)):
+    """Merge the columns, close the gaps, and find the least of each row and of each column."""
+    lanes, n_pairs = simd.lanes_of(cells), 0
+    for i in range(max(start, 1), stop):
+        row = cells[lines[kept[i]] :]
+        while n_pairs < len(firsts) and firsts[n_pairs] < kept[i]:
+            n_pairs += 1
+        for p in range(n_pairs):
             row[firsts[p]] = combined(row[firsts[p]], row[seconds[p]], shares[p], rule)
-        for g in range(len(gaps)):
-            row[gaps[g]] = row[fillers[g]]
-        if asks[number]:
-            row[number] = np.inf
-            partners[number] = place_of_least(row, len(kept))
-            costs[number] = row[partners[number]]
-        row[number] = 0
+        for j in range(i if len(firsts) else 0):
+            row[j] = row[kept[j]]
+        partners[i] = place_of_least(row, i)
+        costs[i] = row[partners[i]]
+        for at in range(0, i, lanes):
+            due = simd.bits(simd.load_first(row, at, i - at) < simd.load_first(costs, at, i - at))
+            while due:
+                j = at + simd.lowest_bit(due)
+                partners[j], costs[j] = i, row[j]
+                due &= due - 1

@@ -37,6 +37,11 @@ def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
+def prefetch(builder: Any, pointer: Any) -> None:
+    line = builder.bitcast(pointer, cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *map(INT32, (0, 2, 1)))
+
+
 def type_suffix(vector_type: Any) -> str:
     return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
 

@@ -289,7 +289,17 @@ def prefetch_rows(typing: Any, X: Any, row: Any, count: Any) -> Any:
             builder.bitcast(array.data, cgutils.voidptr_t), [builder.mul(args[1], stride)]
         )
         with cgutils.for_range_slice(builder, INT64(0), size, INT64(CACHE_LINE)) as (offset, _):
-            line = builder.gep(start, [offset])
-            llvm.call(builder, "llvm.prefetch.p0", ir.VoidType(), line, *map(INT32, (0, 2, 1)))
+            llvm.prefetch(builder, builder.gep(start, [offset]))
 
     return types.void(X, types.int64, types.int64), lower
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """The same for one item, which may lie past the end."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        llvm.prefetch(builder, builder.gep(data, [args[1]]))
+
+    return types.void(array, types.int64), lower
