@@ -14,6 +14,7 @@ from gpuclust._ops import forms
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 BACKENDS = ["portable", "numba", "strict"] * (not INTERPRETING) + ["cupy", "cupy-portable"]
+MARKS = {"cupy": [pytest.mark.gpu, pytest.mark.fused], "cupy-portable": [pytest.mark.gpu]}
 
 if INTERPRETING:
     from tests.stand_in import card, interpreter
@@ -38,7 +39,7 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"{count} {reason}")
 
 
-@pytest.fixture(params=[pytest.param(b, marks=[pytest.mark.gpu] * ("cupy" in b)) for b in BACKENDS])
+@pytest.fixture(params=[pytest.param(name, marks=MARKS.get(name, [])) for name in BACKENDS])
 def backend(request, monkeypatch):
     """A `Placement` whose ``put`` gives arrays that take one path, whatever their size."""
     name = request.param

@@ -35,9 +35,8 @@ def scatter(
             gaps *= xp.astype(xp.sqrt(weights[part]), gaps.dtype, copy=False)[:, None]
         return as_float64(gaps.T @ gaps)
 
-    return sum_of_chunks(
-        of_chunk, chunks(n_rows, width if in_float64 else 1 << 30, X, _GRAM_ROWS), X
-    )
+    runs = (slice(start, min(start + _GRAM_ROWS, n_rows)) for start in range(0, n_rows, _GRAM_ROWS))
+    return sum_of_chunks(of_chunk, chunks(n_rows, width, X, _GRAM_ROWS) if in_float64 else runs, X)
 
 
 def scatter_times(X: Array, mean: Array, weights: Array | None, V: Array) -> Array:

@@ -68,8 +68,12 @@ def moments(
     xp = namespace(X)
     gaps = as_float64(X) - as_float64(anchors)[:, None, :]
     weighted = counts[:, :, None] * gaps
-    products = weighted.mT @ gaps if squares is Squares.FULL else xp.sum(weighted * gaps, axis=1)
-    return xp.sum(counts, axis=1), xp.sum(weighted, axis=1), products
+    offsets = products = xp.sum(weighted, axis=1)
+    if squares is Squares.FULL:
+        products = weighted.mT @ gaps
+    elif squares is Squares.DIAGONAL:
+        products = xp.sum(weighted * gaps, axis=1)
+    return xp.sum(counts, axis=1), offsets, products
 
 
 def _work(X: Array, components: Components, *_: Any) -> int:
@@ -94,7 +98,9 @@ def _totals_trial(
     form: Callable[..., Any], X: Array, ndim: int, m: float | None, squares: Squares
 ) -> Array:
     xp, weights = namespace(X), constant(np.linspace(0, 1, X.shape[0]), X)
-    totals = form(X, _trial_components(X, ndim, m), X[2:4, :], weights, squares)
+    totals = list(form(X, _trial_components(X, ndim, m), X[2:4, :], weights, squares))
+    if squares is Squares.NONE:
+        del totals[2]
     return xp.concat([xp.reshape(total, (-1,)) for total in totals])
 
 

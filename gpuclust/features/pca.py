@@ -1,6 +1,8 @@
 """The principal component analysis estimator."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -81,35 +83,19 @@ class PCA(Transformer, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the axes. A weight of 2 counts a row twice."""
-        meetings = (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1
-        with self._fitting(X, sample_weight, meetings, in_blocks=True, check_values=False) as job:
-            found, count = self._decompose(job)
-            (squares, axes), (weight,), xp = found.leading(count), read(found.weight), job.site.xp
-            variances = squares / (weight - 1 if weight > 1 else weight)
-            narrow = variances[0] == 0 or 1e-30 < variances[0] < 1e30
-            dtype = job.rows.like.dtype if narrow else xp.float64
+        with self._fitted_on(X, sample_weight):
+            return self
 
-            def give(values: Array) -> Array:
-                return job.give(job.site.put(values, dtype))
-
-            self.mean_, self.components_ = give(found.mean), give(axes)
-            self.explained_variance_ = give(variances[:count])
-            self.explained_variance_ratio_ = give(squares[:count] / (squares.sum() or 1))
-            self.singular_values_ = give(np.sqrt(squares[:count]))
-            self.noise_variance_ = (
-                float(variances[count:].mean()) if count < len(variances) else 0.0
-            )
-            self.n_components_, self.n_samples_ = count, job.rows.shape[0]
-        return self
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit` and then `transform`, with X converted, checked and moved only once."""
+        with self._fitted_on(X, sample_weight) as job:
+            widened = Placement.of(self.mean_).xp.finfo(self.mean_.dtype).bits == 64
+            return self._coordinates(job.widened() if widened else job)
 
     def transform(self, X: Any) -> Array:
         """The (n_samples, n_components_) coordinates along the axes."""
         with self._applying(X, "components_") as job:
-            axes = job.take(self.components_)
-            if self.whiten:
-                deviations = self._deviations(job)
-                axes = axes / job.site.xp.where(deviations > 0, deviations, math.inf)[:, None]
-            return job.give(job.rows.map(_project, job.take(self.mean_), axes))
+            return self._coordinates(job)
 
     def inverse_transform(self, X: Any) -> Array:
         """The rows that have these coordinates."""
@@ -145,6 +131,37 @@ class PCA(Transformer, Estimator):
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
+
+    @contextmanager
+    def _fitted_on(self, X: Any, sample_weight: Any) -> Iterator[Job]:
+        meetings = (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1
+        with self._fitting(X, sample_weight, meetings, in_blocks=True, check_values=False) as job:
+            self._learn(job)
+            yield job
+
+    def _learn(self, job: Job) -> None:
+        found, count = self._decompose(job)
+        (squares, axes), (weight,), xp = found.leading(count), read(found.weight), job.site.xp
+        variances = squares / (weight - 1 if weight > 1 else weight)
+        narrow = variances[0] == 0 or 1e-30 < variances[0] < 1e30
+        dtype = job.rows.like.dtype if narrow else xp.float64
+
+        def give(values: Array) -> Array:
+            return job.give(job.site.put(values, dtype))
+
+        self.mean_, self.components_ = give(found.mean), give(axes)
+        self.explained_variance_ = give(variances[:count])
+        self.explained_variance_ratio_ = give(squares[:count] / (squares.sum() or 1))
+        self.singular_values_ = give(np.sqrt(squares[:count]))
+        self.noise_variance_ = float(variances[count:].mean()) if count < len(variances) else 0.0
+        self.n_components_, self.n_samples_ = count, job.rows.shape[0]
+
+    def _coordinates(self, job: Job) -> Array:
+        axes = job.take(self.components_)
+        if self.whiten:
+            deviations = self._deviations(job)
+            axes = axes / job.site.xp.where(deviations > 0, deviations, math.inf)[:, None]
+        return job.give(job.rows.map(_project, job.take(self.mean_), axes))
 
     def _decompose(self, job: Job) -> tuple[Axes, int]:
         """The fastest route that gets all the wanted variances right, and how many those are."""

@@ -25,7 +25,7 @@ from gpuclust._rows.summary import Summary, overall_sums
 from gpuclust.spectral.eigensolver import Operator, block_size, davidson
 
 _ANCHOR_ROWS = 64
-_LARGE_EIGH, _FEW_AXES = 400, 100
+_FEW_AXES, _LARGE_EIGH, _THREADED_EIGH = 100, 400, 1500
 _USUAL_PRODUCTS = 20
 _WIDE = 256  # columns from which a pass for the mean and one of BLAS beat a single fused pass
 # A sum of squares keeps about four digits down to this many eps of the largest.
@@ -66,6 +66,7 @@ def of_tall_table(rows: Rows, count: int, in_float64: bool) -> Axes | None:
     require_memory(48 * width**2, rows.like, f"PCA of {width:,} columns", "Use fewer columns.")
     sample = rows.draw(_ANCHOR_ROWS, np.random.default_rng(0))
     anchor = central_point(sample.X[sample.weights > 0])[None, :]
+    in_float64 = in_float64 or width == 1  # for one column, that is the faster way too
     if in_float64 or width >= _WIDE:
         totals = rows.fold(overall_sums, as_float64(anchor))
         mean, weight = anchor[0, :] + totals.mean_offsets()[0, :], totals.weights[0]
@@ -137,7 +138,7 @@ def _descending(matrix: Array, count: int, dtype: Any) -> tuple[Array, Array]:
     xp, size = namespace(matrix), matrix.shape[0]
     total = xp.linalg.trace(matrix)
     shares = xp.astype(matrix / xp.where(total > 0, total, 1.0), dtype, copy=False)
-    with serial_blas() if size < _LARGE_EIGH else nullcontext():
+    with serial_blas() if size < _THREADED_EIGH else nullcontext():
         values, vectors = largest_eigenpairs(shares, count if size > _FEW_AXES else size)
     return _completed(total * xp.maximum(as_float64(values), 0.0), total, size), as_float64(
         vectors.T

@@ -18,7 +18,7 @@ from gpuclust._kernels.cpu.simd import lanes_for
 
 _LANES = lanes_for(np.float64)
 _VALUES_BETWEEN_INTERRUPTS = 1 << 28
-_MOST_DRAWS = 1 << 16
+_MOST_DRAWS, _DRAWS_AHEAD = 1 << 16, 12
 _FAINT = 1e-9  # of the window's peak; prototypes below this are not moved
 
 
@@ -119,7 +119,10 @@ def _learn(
 ) -> tuple[int, int]:
     n_blocks, width, _ = blocks.shape
     for turn in range(len(draws)):
-        simd.prefetch_rows(X, draws[min(turn + 4, len(draws) - 1)], 1)
+        coming = draws[min(turn + _DRAWS_AHEAD, len(draws) - 1)]
+        simd.prefetch_rows(X, coming, 1)
+        if teacher is not None:
+            simd.prefetch(teacher.row_classes, coming)
         i, rate = draws[turn], rates[turn]
         for block in range(n_blocks):
             total = simd.zeros_like(blocks)

@@ -33,10 +33,12 @@ _PATIENCE = 20  # a descent gives up if this many passes at its pace would not b
 
 def relocate(rows: Rows, start: Array, settings: Settings, rng: np.random.Generator) -> Descent:
     """Lloyd's algorithm from ``start``, after breaths that are first rough and then fine."""
-    rough = rough_clustering(_coreset(rows, start, rng), start, settings, rng)
+    sample = _coreset(rows, start, rng)
+    rough = rough_clustering(sample, start, settings, rng)
     best, count = _glide(rows, rough.following, settings, _FINE), start.shape[0]
-    for breath in range(min(_room(rows, count) // 5, _MOST_FINE_BREATHS)):
-        best = _breathe(rows, best, max(2, count >> (breath % 4)), _FINE, settings, rng)
+    clusters_per_breath = 5 if sample is rows else 3  # a sample makes them cheaper
+    for breath in range(min(_room(rows, count) // clusters_per_breath, _MOST_FINE_BREATHS)):
+        best = _breathe(rows, sample, best, max(2, count >> (breath % 4)), _FINE, settings, rng)
     return lloyd(rows, best.following, settings)
 
 
@@ -47,7 +49,7 @@ def rough_clustering(
     best = _glide(rows, start, settings, _ROUGH)
     depth = min(max(8, start.shape[0] // 8), _room(rows, start.shape[0]))
     while depth:
-        before, best = best, _breathe(rows, best, depth, _ROUGH, settings, rng)
+        before, best = best, _breathe(rows, rows, best, depth, _ROUGH, settings, rng)
         if best.error >= before.error * (1 - 3 * _ROUGH):
             depth //= 4
     return best
@@ -87,17 +89,19 @@ def _room(rows: Rows, count: int) -> int:
 
 def _breathe(
     rows: Rows,
+    sample: Rows,
     best: Clustering,
     depth: int,
     tolerance: float,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Clustering:
+    """The extra centres settle on the ``sample``, and the result is judged on the ``rows``."""
     if not best.error:
         return best
     count = best.centres.shape[0]
     twinned = split(best, min(depth, _room(rows, count)), settings.geometry, rng)
-    crowded = _glide(rows, twinned, replace(settings, max_iter=_PASSES_IN[tolerance]), tolerance)
+    crowded = _glide(sample, twinned, replace(settings, max_iter=_PASSES_IN[tolerance]), tolerance)
     after = _glide(rows, merge(crowded, count, settings.geometry), settings, tolerance, best.error)
     return after if after.error < best.error * (1 - _ROUNDING) else best
 

@@ -60,7 +60,14 @@ FUNCTIONS = {
 }
 
 
-@pytest.fixture(params=["host", "streamed", "first card", "last card, Fortran order"])
+@pytest.fixture(
+    params=[
+        "host",
+        "streamed",
+        pytest.param("first card", marks=pytest.mark.fused),
+        "last card, Fortran order",
+    ]
+)
 def move(request, monkeypatch):
     if gpu.obstacle():
         pytest.skip(gpu.obstacle())
@@ -68,7 +75,6 @@ def move(request, monkeypatch):
 
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
     if request.param == "first card":  # the other cases are about moving, so portable forms do
-        request.applymarker(pytest.mark.triton)
         return cupy.asarray
     monkeypatch.setattr("gpuclust._ops.forms.has_triton", lambda: False)
     if request.param == "streamed":

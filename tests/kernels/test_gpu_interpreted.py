@@ -1,18 +1,18 @@
-"""Checks of the checks: the interpreter's guard, and the kernels' trial on first use."""
+"""What only the stand-in for a GPU can show: failures on demand, and what a card is asked to do."""
 
 import os
 
 import numpy as np
 import pytest
 
-from gpuclust import BackendFallbackWarning, KMeans
+from gpuclust import BackendFallbackWarning, JobTooLargeError, KMeans, linkage
 from gpuclust._backend import Placement, gpu
 from gpuclust._ops import forms
 from gpuclust._ops.nearest import nearest
 from tests.support import hard_table, squares
 
 pytestmark = [
-    pytest.mark.triton,
+    pytest.mark.gpu,
     pytest.mark.skipif(
         os.environ.get("TRITON_INTERPRET") != "1", reason="needs TRITON_INTERPRET=1"
     ),
@@ -56,3 +56,49 @@ def test_a_wrong_kernel_gives_way_with_one_warning(spoil_launches, monkeypatch):
         results = [_nearest_on_the_card() for _ in range(2)]
     assert len(caught) == 1
     assert all(np.array_equal(got, squares(X, X[:9]).argmin(axis=1)) for got in results)
+
+
+def test_running_out_of_memory_is_not_held_against_a_kernel(spoil_launches, monkeypatch):
+    def exhaust(*args):
+        raise MemoryError
+
+    monkeypatch.delenv("GPUCLUST_STRICT")
+    spoil_launches(exhaust)
+    with pytest.raises(MemoryError):
+        _nearest_on_the_card()
+    assert not forms._verdicts
+
+
+@pytest.mark.parametrize(
+    ("method", "launches", "waits"),
+    [("k-means", 70, 1), ("fuzzy c-means", 30, 1), ("full EM", 80, 2), ("batch SOM", 80, 0)],
+)
+def test_an_iteration_asks_no_more_of_the_card(method, launches, waits):
+    from tests.stand_in.traffic import per_iteration
+
+    spent = per_iteration(method, 100, "float32")
+    assert 0 < spent["launches"] <= launches
+    assert spent["waits"] == waits
+
+
+def test_the_stand_in_refuses_what_cupy_does():
+    import cupy
+
+    rows = cupy.asarray(X)
+    for mistake in (
+        lambda: rows + X,
+        lambda: np.asarray(rows),
+        lambda: cupy.take(rows, 0, mode="clip"),
+    ):
+        with pytest.raises(TypeError):
+            mistake()
+    with cupy.cuda.Device(1), pytest.raises(ValueError, match="current device"):
+        rows.sum()
+
+
+def test_a_limit_on_cupys_pool_counts(monkeypatch):
+    import cupy
+
+    monkeypatch.setattr(cupy.get_default_memory_pool(), "get_limit", lambda: 5000)
+    with pytest.raises(JobTooLargeError, match="on the GPU"):
+        linkage(X, backend="cupy")

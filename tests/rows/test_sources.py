@@ -157,6 +157,7 @@ def test_a_file_is_never_held_whole(tmp_path, monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.fused
 @pytest.mark.skipif(bool(gpu.obstacle()), reason="needs a GPU")
 @pytest.mark.parametrize("name", ["kmeans", "gaussian", "pca"])
 def test_blocks_on_a_gpu(source, name, monkeypatch):
