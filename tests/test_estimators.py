@@ -46,7 +46,7 @@ X = X.round()
 
 
 def exemptions(estimator):
-    if isinstance(estimator, PCA):
+    if isinstance(estimator, PCA | LVQ | SelfOrganizingMap):
         return {}
     return {"check_sample_weight_equivalence_on_dense_data": "the start is drawn at random"}
 

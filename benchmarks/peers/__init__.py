@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from benchmarks.peers import graphs, kmeans, learning, measures, mixtures
+from benchmarks.peers import graphs, kmeans, learning, measures, mixtures, torch_based
 from benchmarks.peers.peer import Call
 from gpuclust._bench.families import Problem
 from gpuclust._bench.tasks import Task
@@ -13,9 +13,6 @@ _PEERS = kmeans.PEERS | mixtures.PEERS | measures.PEERS | graphs.PEERS | learnin
 def contenders(task: Task, problem: Problem, on_gpu: bool) -> dict[str, Call]:
     return {
         peer.name: peer.prepare(problem)
-        for peer in _PEERS.get(task.family, [])
-        if peer.on_gpu == on_gpu
-        and task.dtype in peer.dtypes
-        and task.n_rows <= peer.most_rows
-        and find_spec(peer.module)
+        for peer in (torch_based.PEERS if on_gpu else _PEERS).get(task.family, [])
+        if task.dtype in peer.dtypes and task.n_rows <= peer.most_rows and find_spec(peer.module)
     }

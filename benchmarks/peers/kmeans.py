@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from sklearn import cluster
 
 from benchmarks.peers.peer import SINGLE, Call, Peer
@@ -61,27 +60,11 @@ def _superkmeans_lloyd(problem: Problem) -> Call:
     return call
 
 
-def _torch_lloyd(module: str, problem: Problem) -> Call:
-    """flashlib and flash-kmeans, which share this function's name and arguments."""
-    import torch
-
-    fit = __import__(module).batch_kmeans_Euclid
-    X, start = (torch.from_numpy(array[np.newaxis]).cuda() for array in (problem.X, problem.start))
-
-    def call() -> Any:
-        result = fit(X, problem.k, max_iters=problem.iterations, init_centroids=start.clone())
-        return result[1][0].cpu().numpy()
-
-    return call
-
-
 PEERS = {
     "lloyd": [
         Peer("scikit-learn", "sklearn", _sklearn_lloyd),
         Peer("FAISS", "faiss", _faiss_lloyd, SINGLE),
         Peer("SuperKMeans", "superkmeans", _superkmeans_lloyd, SINGLE),
-        Peer("flashlib", "flashlib", partial(_torch_lloyd, "flashlib"), SINGLE, on_gpu=True),
-        Peer("flash-kmeans", "flash_kmeans", partial(_torch_lloyd, "flash_kmeans"), SINGLE, True),
     ],
     "kmeans": [Peer("scikit-learn", "sklearn", _sklearn_kmeans)],
     "minibatch": [Peer("scikit-learn", "sklearn", _sklearn_minibatch)],

@@ -14,5 +14,4 @@ class Peer(NamedTuple):
     module: str
     prepare: Callable[[Problem], Call]  # what this does before it gives the call is not timed
     dtypes: tuple[str, ...] = ("float32", "float64")
-    on_gpu: bool = False
     most_rows: int = 10**12  # beyond which it takes minutes

@@ -21,6 +21,7 @@ METHODS = (*_CENTRE_FINDERS, "random")
 
 _CRISP = 1 + 2.0**-20  # a fuzzifier under which each row goes to its nearest centre
 _AUDITION_STEPS = 3
+_CLEAR_GAIN = 1e-4  # or rounding, and so the backend, would choose between equal starts
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,10 @@ class Starter:
                 order = xp.take(xp.argsort(mixture.weights), xp.argsort(xp.argsort(priors)))
                 mixture = self.around(xp.take(centres, order, axis=0), blank, scales)
             candidates.append(mixture)
-        return max(candidates, key=self._audition) if len(candidates) > 1 else candidates[0]
+        first, last = candidates[0], candidates[-1]
+        if last is not first and self._audition(last) > self._audition(first) + _CLEAR_GAIN:
+            return last
+        return first
 
     def around(self, centres: Array, blank: Mixture, scales: Array | None = None) -> Mixture:
         """The components of the rows nearest to each centre."""

@@ -1,5 +1,8 @@
 """Every public call gives on a GPU what it gives on the CPU, wherever the rows start."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,6 +10,8 @@ from numpy.testing import assert_allclose
 import gpuclust
 from gpuclust import metrics
 from gpuclust._backend import Placement, gpu, staging
+from gpuclust._bench import runner, timing
+from gpuclust._bench.tasks import GPU_TASKS
 from tests.support import blobs, host
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*had not converged")]
@@ -121,3 +126,14 @@ def test_estimators(move, estimator):
 def test_functions(move, name):
     want, given = FUNCTIONS[name](X, backend="numpy"), move(X)
     assert_same(FUNCTIONS[name](given, backend="cupy"), want, given)
+
+
+@pytest.mark.skipif("gpu.obstacle()", reason="needs a GPU")
+def test_the_gpu_benchmarks_run_and_agree_with_the_cpu(monkeypatch):
+    monkeypatch.setattr("gpuclust._ops.forms.has_triton", lambda: False)
+    monkeypatch.setattr(runner, "race", partial(timing.race, rounds=1))
+    monkeypatch.setattr(timing, "_REST", 0)
+    tasks = {task.family: replace(task, n_rows=200, width=5, n_clusters=4) for task in GPU_TASKS}
+    for record in runner.run_tasks(tasks.values(), "cupy", runner.cpu_backend, None):
+        ours, cpu = (contender["objective"] for contender in record["contenders"].values())
+        assert ours == pytest.approx(cpu, rel=1e-3), record["name"]

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn import decomposition
 
 from gpuclust import PCA
+from gpuclust.features import principal_axes
 from tests.support import hard_table, host
 
 
@@ -103,3 +104,46 @@ def test_bad_values(backend, shape, value, message):
 def test_impossible_counts(wanted):
     with pytest.raises(ValueError, match="n_components"):
         PCA(wanted).fit(np.eye(3, 5))
+
+
+def decaying(shape, dtype, rate=0.7):
+    deviations = np.maximum(rate ** np.arange(shape[1]), 0.02)
+    return (hard_table("plain", shape, float) * deviations[::-1] + 30).astype(dtype)
+
+
+def assert_matches_the_svd(model, X, weights, count):
+    repeated = np.repeat(X.astype(float), weights, axis=0)
+    peer, eps = decomposition.PCA(count, svd_solver="full").fit(repeated), np.finfo(X.dtype).eps
+    assert_allclose(host(model.components_), peer.components_, atol=1e4 * eps)
+    assert_allclose(host(model.explained_variance_), peer.explained_variance_, rtol=1e3 * eps)
+    assert_allclose(
+        host(model.explained_variance_ratio_), peer.explained_variance_ratio_, 1e3 * eps
+    )
+    if len(repeated) > len(X) > X.shape[1] or len(repeated) == len(X):
+        assert model.noise_variance_ == pytest.approx(peer.noise_variance_, rel=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "repeats"), [((700, 340), 3), ((340, 700), 1)])
+def test_a_few_axes_of_a_large_table_need_no_matrix(backend, dtype, shape, repeats, monkeypatch):
+    monkeypatch.delattr(principal_axes, "_descending")
+    X, weights = decaying(shape, dtype), 1 + np.arange(shape[0]) % repeats
+    assert_matches_the_svd(PCA(3).fit(backend.put(X), sample_weight=weights), X, weights, 3)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_wide_tables_that_products_do_not_suit(dtype, count):
+    """The leading variances are close, and those beyond the third are too small for float32."""
+    X = decaying((600, 420), dtype, rate=0.99)
+    X[:, :3] *= 300 if count == 40 else 1
+    assert_matches_the_svd(PCA(count).fit(X), X, np.ones(len(X), int), count)
+
+
+def test_fit_transform_is_fit_and_transform(backend):
+    for unit in (1, 1e25):
+        rows = backend.put((unit * rotated(50, [3, 2, 1])).astype(np.float32))
+        both, apart = (
+            PCA(2, whiten=True).fit_transform(rows),
+            PCA(2, whiten=True).fit(rows).transform(rows),
+        )
+        assert both.dtype == apart.dtype
+        assert np.array_equal(host(both), host(apart))

@@ -11,6 +11,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from joblib import Parallel, delayed
+from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 import gpuclust
@@ -83,6 +85,47 @@ if not os.fork():
 print(os.wait()[1])
 """
     assert run_python(program, timeout=100) == "0"
+
+
+@pytest.mark.parametrize("workers", ["loky", "threading"])
+def test_fits_under_joblib(workers):
+    X = hard_table("plain", (60_000, 8), np.float32)
+    model = KMeans(12, tol=1e-2, random_state=0, backend="numpy")
+    fits = Parallel(2, backend=workers)(delayed(clone(model).fit)(X) for _ in range(3))
+    assert {fit.inertia_ for fit in fits} == {model.fit(X).inertia_}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_ends_a_fit_and_leaves_the_library_usable():
+    program = """
+import os, signal, threading, numpy, gpuclust
+signal.signal(signal.SIGINT, signal.default_int_handler)
+X = numpy.random.default_rng(0).random((200_000, 8), "f4")
+model = gpuclust.GaussianMixture(8, tol=1, random_state=0, backend="numpy")
+before = model.fit(X).means_
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    model.set_params(tol=0, max_iter=10**9).fit(X)
+except KeyboardInterrupt:
+    print(model.means_ is before, (model.set_params(tol=1).fit(X).means_ == before).all())
+"""
+    assert run_python(program, timeout=200) == "True True"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="moves the cache by POSIX variables")
+@pytest.mark.parametrize("has_home", [True, False])
+def test_an_install_that_cannot_be_written_to(tmp_path, has_home):
+    """Files stand where the cache folders would, which stops root too."""
+    package, home = tmp_path / "gpuclust", tmp_path / "home"
+    shutil.copytree(Path(gpuclust.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
+    for module in package.rglob("__init__.py"):
+        (module.parent / "__pycache__").touch()
+    (home.mkdir if has_home else home.touch)()
+    program = "import gpuclust as g, numpy; print(g.metrics.rbf_kernel(numpy.ones((300, 4))).sum())"
+    own = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    own |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(home))
+    assert run_python(program, cwd=tmp_path, env=own) == "90000.0"
+    assert any(tmp_path.rglob("*.nbi")) == has_home
 
 
 def test_heavy_imports_wait_until_they_are_needed():

@@ -116,3 +116,12 @@ def test_a_table_too_large_is_refused():
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         pairwise_distances(**{"X": np.eye(3)} | arguments)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_wide_rows_against_themselves(dtype, metric):
+    X = hard_table("plain", (700, 131), dtype)
+    X[650] = X[3]
+    table = pairwise_distances(X, metric=metric)
+    assert np.array_equal(table, table.T)
+    assert_allclose(table, cdist(X, X, metric), rtol=100 * np.finfo(dtype).eps, atol=1e-15)

@@ -47,3 +47,11 @@ def test_recovers_from_a_start_inside_one_cluster(backend):
     X, truth = blobs(100 * np.indices((3, 3, 3)).reshape(3, -1).T, 20, 1)
     model = KMeans(27, init=lambda *_, **__: X[truth == 0][np.arange(27) % 20], random_state=0)
     assert_same_partition(model.fit(backend.put(X)).labels_, truth)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_coreset_keeps_a_tiny_cluster(seed):
+    centres = np.array([[0, 0], [0, 900], [900, 0], [900, 900], [400, 400]])
+    truth = np.r_[np.arange(100_000) % 4, [4] * 3]
+    X = centres[truth] + np.random.default_rng(seed).standard_normal((len(truth), 2))
+    assert_same_partition(KMeans(5, random_state=seed).fit_predict(X), truth)

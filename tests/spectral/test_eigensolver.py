@@ -78,3 +78,10 @@ def test_the_dense_kernel_takes_few_passes(backend, dtype):
     vectors = host(model.embedding_) * roots
     assert_eigenpairs(kernel / roots / roots.T, model.eigenvalues_, vectors, 1e-4)
     assert model.n_iter_ <= 10
+
+
+def test_the_kernel_of_wide_rows(backend, dtype):
+    X = hard_table("plain", (450, 50), dtype) * 0.8 ** np.arange(50, dtype=dtype)
+    values, _ = kernel_eigh(backend.put(X), 3, gamma=0.1)
+    want = np.linalg.eigvalsh(np.exp(-0.1 * squares(X, X)))[::-1][:3]
+    assert_allclose(host(values), want, rtol=1e-5)
