@@ -1,6 +1,5 @@
 """Time every public call on every table, and rank the calls by their ratio to the peer."""
 
-import bisect
 import statistics
 import warnings
 from collections import defaultdict
@@ -16,7 +15,7 @@ from benchmarks.survey.calls import CALLS, Case
 from benchmarks.survey.tables import TABLES, Table
 from gpuclust._bench.timing import race
 
-_NANOSECONDS = 6e8  # a call gets as many rows as its slowest contender can do in about this time
+_SECONDS = 0.6  # a call gets as many rows as its slowest contender can do in about this time
 _NOTICEABLE_SECONDS = 0.05
 
 
@@ -46,10 +45,7 @@ def survey(name: str, table: Table, calls: list[str], rounds: int) -> Iterator[R
     whole, cases = table.make(), {}
     width = whole.shape[1]
     for call in calls:
-        pose, cost = CALLS[call]
-        n_rows = bisect.bisect(
-            range(len(whole)), _NANOSECONDS, key=lambda n: cost(n, width, min(table.k, n // 4))
-        )
+        n_rows = CALLS[call].affordable_rows(_SECONDS, len(whole), width, table.k)
         if n_rows < min(len(whole), 100):
             continue
         if n_rows not in cases:
@@ -58,7 +54,8 @@ def survey(name: str, table: Table, calls: list[str], rounds: int) -> Iterator[R
         shape = f"{n_rows} x {width}, k={cases[n_rows].k}"
         try:
             timings = race(
-                {who: partial(_drop, run) for who, run in pose(cases[n_rows]).items()}, rounds
+                {who: partial(_drop, run) for who, run in CALLS[call].pose(cases[n_rows]).items()},
+                rounds,
             )
         except (ValueError, RuntimeError) as error:
             print(f"| {call} | {name}, {shape} | refused: {str(error)[:60]} | | |")

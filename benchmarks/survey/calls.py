@@ -1,17 +1,22 @@
 """Each public call, written once for gpuclust and for the peers that share its interface."""
 
+import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import fastcluster
+import joblib
 import numpy as np
 from scipy.sparse.linalg import eigsh
 from sklearn import cluster, decomposition, metrics, mixture
 from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import TargetEncoder
 
 import gpuclust
 from gpuclust._backend import Array
@@ -53,6 +58,12 @@ class Call(NamedTuple):
     pose: Callable[[Case], Contenders]
     # About the nanoseconds that the slowest contender takes on (rows, columns, clusters).
     cost: Callable[[int, int, int], float]
+
+    def affordable_rows(self, seconds: float, most: int, width: int, k: int) -> int:
+        """With few rows there are fewer clusters too."""
+        return bisect.bisect(
+            range(most), 1e9 * seconds, key=lambda n: self.cost(n, width, min(k, n // 4))
+        )
 
 
 def _each(pose: Callable[[Any, Case], Any], alone: bool) -> Callable[[Case], Contenders]:
@@ -145,6 +156,41 @@ def _chunked(library: Any, case: Case) -> Callable[[], Any]:
     return lambda: [piece.shape for piece in pieces(case.X, working_memory=32)]
 
 
+def _categories(case: Case) -> Contenders:
+    """Against the nearest thing in scikit-learn, which also encodes categories by class shares."""
+    table, classes = (
+        case.rows[:, :5].round().astype(int).astype(str).astype(object),
+        case.labels % 3,
+    )
+    return {
+        "gpuclust": lambda: gpuclust.VDMEncoder().fit_transform(table, classes),
+        "scikit-learn": lambda: TargetEncoder().fit(table, classes).transform(table),
+    }
+
+
+def _sweep(case: Case) -> Contenders:
+    def by_hand() -> None:
+        for k in range(2, 5):
+            labels = cluster.KMeans(k, random_state=0).fit_predict(case.X)
+            for name in ("silhouette", "calinski_harabasz", "davies_bouldin"):
+                getattr(metrics, f"{name}_score")(case.X, labels)
+
+    ours = partial(gpuclust.sweep, gpuclust.KMeans(random_state=0), case.X, range(2, 5))
+    return {"gpuclust": ours, "scikit-learn": by_hand}
+
+
+def _save_and_load(case: Case) -> Contenders:
+    def round_trip(save: Callable[..., Any], load: Callable[..., Any], library: Any) -> None:
+        with TemporaryDirectory() as folder:
+            save(case.fitted(_lloyd, library), path := Path(folder, "model.npz"))
+            load(path)
+
+    return {
+        "gpuclust": partial(round_trip, gpuclust.save, gpuclust.load, gpuclust),
+        "joblib": partial(round_trip, joblib.dump, joblib.load, _SKLEARN),
+    }
+
+
 def _passes(count: float) -> Callable[[int, int, int], float]:
     return lambda n, d, k: count * n * (k + 10) * (d + 30) / 60
 
@@ -224,6 +270,9 @@ CALLS = {
         f"{name}_score": _function(f"{name}_score", _two_labellings, lambda n, d, k: 100 * n)
         for name in _EXTERNAL
     },
+    "VDMEncoder.fit_transform": Call(_categories, lambda n, d, k: 2000 * n * min(d, 5)),
+    "sweep": Call(_sweep, _pairs(40, 0.1)),
+    "save and load": Call(_save_and_load, _passes(3)),
     # scikit-learn has none of the rest.
     **_estimator(
         "FuzzyCMeans", _default("FuzzyCMeans"), "fit predict_proba score", _passes(200), True
@@ -246,6 +295,7 @@ CALLS = {
         lambda n, d, k: 20 * n * (d + 30),
         True,
     ),
+    "dunn_score": _function("dunn_score", _labelled, _pairs(2, 0.03), True),
     "cluster_geometry": _function("cluster_geometry", _labelled, _pairs(2, 0.03), True),
     "scatter_matrices": _function("scatter_matrices", _labelled, _passes(3), True),
     "majority_labels": _function("majority_labels", _two_labellings, lambda n, d, k: 100 * n, True),

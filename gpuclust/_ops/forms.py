@@ -25,6 +25,7 @@ Trial = Callable[..., Array]
 # worth waiting for a compiler.
 COMPILE_WORTHY_WORK = 1 << 18
 
+_TOY_ROWS = 256  # a job on so few is over at once, so its work counts for less
 _TRIAL_ROWS = 300
 _OLDEST_TRITON_CARD = 80
 _forms_used: ContextVar[set[str] | None] = ContextVar("forms_used", default=None)
@@ -33,7 +34,8 @@ _verdicts: dict[tuple[Any, ...], bool] = {}
 
 def pair_work(n_rows: int, n_columns: int, width: int) -> int:
     """The cost of scoring all pairs, in multiply-adds; each pair has some fixed cost too."""
-    return n_rows * n_columns * (width + 16)
+    work = n_rows * n_columns * (width + 16)
+    return work if max(n_rows, n_columns) > _TOY_ROWS else work // 4
 
 
 def operation(

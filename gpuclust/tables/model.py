@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpuclust._backend import Array
+from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.nearest import nearest
 from gpuclust.features.pca import PCA
 from gpuclust.features.vdm import VDMEncoder
@@ -83,9 +84,9 @@ class TableModel(BaseEstimator):
 
     def _prepared(self, numbers: Array, texts: list[Array]) -> Array:
         if self.scale:
-            scaled = np.subtract(numbers, self.offsets_, order="C")
-            scaled /= self.scales_
-            numbers = scaled.astype(numbers.dtype, copy=False)
+            numbers = by_rows(
+                lambda rows: (rows - self.offsets_) / self.scales_, numbers, numbers.dtype
+            )
         return (
             self.encoder_.transform(np.column_stack([numbers, *texts]))
             if self.encoder_

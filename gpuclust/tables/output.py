@@ -13,6 +13,8 @@ from gpuclust.tables.table import Table
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _FORMULA = r"^\s*[-+=@＝＋－＠].*[\w(]"  # noqa: RUF001
+# Far quicker to look for, and passes over plain negative numbers.
+_SUSPECT = r"^(?:[\s+=@＝＋－＠]|-[0-9]*\.?[0-9]*[^0-9.]|-[0-9]*\.[0-9]*\.)"  # noqa: RUF001
 
 
 def labelled(table: Table, labels: Array, names: dict[int, str] | None) -> pl.DataFrame:
@@ -50,9 +52,14 @@ def write(frame: pl.DataFrame, path: Path) -> None:
 
 def as_inert_text(frame: pl.DataFrame) -> pl.DataFrame:
     """With an apostrophe before any text that a spreadsheet would run as a formula."""
-    texts = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
-    runs = texts.str.contains(f"(?s){_FORMULA}") & ~texts.str.strip_chars().str.contains(
-        "|".join(cells.NUMBER.values())
-    )
-    frame = frame.with_columns(pl.when(runs).then("'" + texts).otherwise(texts).name.keep())
+    texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
+    for name, suspect in texts.select(pl.all().str.contains(_SUSPECT)).to_dict().items():
+        suspects = texts[name].gather(rows := suspect.arg_true())
+        runs = suspects.str.contains(f"(?s){_FORMULA}") & ~cells.is_number(
+            suspects.str.strip_chars()
+        )
+        if runs.any():
+            frame = frame.with_columns(
+                texts[name].scatter(rows.filter(runs), "'" + suspects.filter(runs))
+            )
     return frame.rename(lambda name: f"'{name}" if re.match(_FORMULA, name, re.S) else name)

@@ -69,7 +69,7 @@ class Table:
         elif not dtype.is_numeric():
             return "not numbers"
         values = self.numbers(name)
-        known = values[~np.isnan(values)]
+        known = values[~absent] if (absent := np.isnan(values)).any() else values
         if name == "cluster":
             return "an earlier clustering"
         if 2 * len(known) < len(values):

@@ -133,7 +133,12 @@ def test_heavy_imports_wait_until_they_are_needed():
 import sys, gpuclust
 print("numpy" in sys.modules)
 from sklearn.datasets import load_iris
-print(gpuclust.KMeans(3).fit(load_iris().data).kernels_, "numba" in sys.modules)
+X, y = load_iris(return_X_y=True)
+for name in ("AgglomerativeClustering", "SpectralClustering", "GaussianMixture", "PCA"):
+    getattr(gpuclust, name)(3).fit(X)
+gpuclust.SelfOrganizingMap().fit(X), gpuclust.linkage(X, "average"), gpuclust.kernel_eigh(X, 3)
+gpuclust.metrics.silhouette_score(X, y)
+print(gpuclust.KMeans(3).fit(X).kernels_, "numba" in sys.modules)
 """
     assert run_python(program).split() == ["False", "portable", "False"]
 
