@@ -50,8 +50,7 @@ def as_table(data: Any, name: str = "X") -> Array:
 
 
 def _host_table(data: Any, name: str) -> Array:
-    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
-        data = to_host(data)
+    data = to_host(data)
     if type(data) is np.ndarray and data.dtype.kind in "biuf" and data.ndim == 2 and data.size:
         return data
     dtypes = [np.float64, np.float32, np.float16]
@@ -65,7 +64,7 @@ def count_rows(data: Any) -> int:
 
 
 def host_floats(values: Any) -> Array:
-    return np.asarray(to_host(values) if hasattr(values, "__dlpack__") else values, np.float64)
+    return np.asarray(to_host(values), np.float64)
 
 
 def shaped(name: str, values: Any, shape: tuple[int, ...]) -> Array:

@@ -19,7 +19,7 @@ from sklearn.base import BaseEstimator
 import gpuclust
 from gpuclust._backend import Array, to_host
 from gpuclust._files import replacing
-from gpuclust.prototypes.lvq import Codebook
+from gpuclust.prototypes.codebook import Codebook
 from gpuclust.prototypes.minibatch import Stream
 from gpuclust.tables.model import TableModel
 

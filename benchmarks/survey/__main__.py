@@ -11,12 +11,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import typer
 
-from benchmarks.survey.calls import CALLS, Case
+from benchmarks.survey.calls import CALLS, Case, Contenders
 from benchmarks.survey.tables import TABLES, Table
 from gpuclust._bench.timing import race
 
 _SECONDS = 0.6  # a call gets as many rows as its slowest contender can do in about this time
 _NOTICEABLE_SECONDS = 0.05
+_CLOSE_RATIO = 1.5  # below it, one timing is not enough
 
 
 class Result(NamedTuple):
@@ -41,7 +42,7 @@ def _drop(call: Callable[[], object]) -> None:
     call()
 
 
-def survey(name: str, table: Table, calls: list[str], rounds: int) -> Iterator[Result]:
+def survey(name: str, table: Table, calls: list[str]) -> Iterator[Result]:
     whole, cases = table.make(), {}
     width = whole.shape[1]
     for call in calls:
@@ -53,15 +54,20 @@ def survey(name: str, table: Table, calls: list[str], rounds: int) -> Iterator[R
             cases = {n_rows: Case(rows, table.layout(rows), min(table.k, n_rows // 4))}
         shape = f"{n_rows} x {width}, k={cases[n_rows].k}"
         try:
-            timings = race(
-                {who: partial(_drop, run) for who, run in CALLS[call].pose(cases[n_rows]).items()},
-                rounds,
-            )
-        except (ValueError, RuntimeError) as error:
+            contenders = CALLS[call].pose(cases[n_rows])
+            result = Result(name, call, shape, *_seconds(contenders, rounds=1))
+            if result.ratio < _CLOSE_RATIO and result.seconds > _NOTICEABLE_SECONDS / 2:
+                result = Result(name, call, shape, *_seconds(contenders, rounds=5))
+        except ValueError as error:  # scikit-learn's mixtures, on heavy tails and duplicates
             print(f"| {call} | {name}, {shape} | refused: {str(error)[:60]} | | |")
             continue
-        ours, *peers = (timing.median for timing in timings.values())
-        yield Result(name, call, shape, ours, min(peers, default=None))
+        yield result
+
+
+def _seconds(contenders: Contenders, rounds: int) -> tuple[float, float | None]:
+    timings = race({who: partial(_drop, run) for who, run in contenders.items()}, rounds)
+    ours, *peers = (timing.median for timing in timings.values())
+    return ours, min(peers, default=None)
 
 
 def summarise(results: list[Result]) -> None:
@@ -81,7 +87,6 @@ def main(
     calls: Annotated[str, typer.Option(help="Those whose name contains this, or one of a|b.")] = "",
     tables: Annotated[str, typer.Option(help="Likewise.")] = "",
     own: Annotated[Path | None, typer.Option(help="A .npy table to add, with k=50.")] = None,
-    rounds: Annotated[int, typer.Option(min=1, help="Timings after the warm-up.")] = 3,
 ) -> None:
     """Time every public call against scikit-learn, SciPy or fastcluster."""
 
@@ -93,7 +98,7 @@ def main(
     results = []
     print("| call | table | time | the peer's | ratio |\n|---|---|--:|--:|--:|")
     for name in chosen({**every}, tables):
-        for result in survey(name, every[name], chosen({**CALLS}, calls), rounds):
+        for result in survey(name, every[name], chosen({**CALLS}, calls)):
             results.append(result)
             print(result, flush=True)
     summarise(results)

@@ -24,6 +24,7 @@ from gpuclust._backend.linalg import (
     largest_eigenpairs,
     serial_blas,
     thread_pools,
+    with_fewest_rows,
 )
 from gpuclust._backend.memory import free_host_bytes, require_memory
 from gpuclust._backend.placement import BACKENDS, Placement, device_array, place
@@ -57,4 +58,5 @@ __all__ = [
     "thread_pools",
     "to_host",
     "warn",
+    "with_fewest_rows",
 ]

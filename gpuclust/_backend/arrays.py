@@ -45,13 +45,14 @@ def squared_lengths(rows: Array) -> Array:
 
 
 def to_host(array: Array) -> Array:
+    """Lists, frames and the like are there already, and stay as they are."""
     if is_host(array):
         return array
     if compat.is_cupy_array(array):
         return array.get()
     if compat.is_dask_array(array):
         return to_host(array.compute())
-    return np.from_dlpack(array, device="cpu")
+    return np.from_dlpack(array, device="cpu") if hasattr(array, "__dlpack__") else array
 
 
 def read(*scalars: Array) -> list[float]:

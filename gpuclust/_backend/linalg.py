@@ -78,3 +78,9 @@ def inverse_of_lower(factors: Array) -> Array:
     for matrix in inverses:
         scipy.linalg.lapack.dtrtri(matrix.T, overwrite_c=True)
     return inverses.reshape(factors.shape)
+
+
+def with_fewest_rows(matrix: Array) -> Array:
+    """One with the same singular values and right vectors, where that is cheap to get."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    return np.linalg.qr(matrix, mode="r") if is_tall and is_host(matrix) else matrix

@@ -39,8 +39,7 @@ class GroupSums:
 
     def mean_offsets(self) -> Array:
         """From each anchor to its group's mean; zero for an empty group."""
-        weights = self.weights[:, None]
-        return self.offsets / namespace(weights).where(weights > 0, weights, 1.0)
+        return per_weight(self.offsets, self.weights)
 
     def shifted(self, steps: Array) -> "GroupSums":
         """The same groups about ``anchors + steps``."""
@@ -49,6 +48,11 @@ class GroupSums:
         table[:, :-2] -= self.weights[:, None] * steps
         table[:, -1] -= dots(steps, self.offsets + table[:, :-2])
         return GroupSums(table)
+
+
+def per_weight(sums: Array, weights: Array) -> Array:
+    """Each row of sums over its weight. One of no weight is all zeros, and stays so."""
+    return sums / namespace(weights).where(weights > 0, weights, 1.0)[:, None]
 
 
 def group_sums(
@@ -73,7 +77,7 @@ def _trial(form: Callable[..., Array], X: Array) -> Array:
 
 
 @operation(
-    work=lambda X, labels, anchors, *_: pair_work(X.shape[0], *anchors.shape),
+    work=lambda X, labels, anchors, *_: pair_work(X.shape[0], anchors.shape[0] + 4, X.shape[1]),
     trial=_trial,
 )
 def group_table(

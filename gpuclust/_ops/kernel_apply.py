@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array, as_float64, chunks, namespace
+from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import Gauge, distances, gauge_variant
 from gpuclust._ops.forms import operation, pair_work
 
@@ -46,12 +47,25 @@ def label_reductions(X: Array, Y: Array, starts: Array, gauge: Gauge) -> Array:
     xp = namespace(X)
     parts = chunks(X.shape[0], Y.shape[0], X)
     return xp.concat(
-        [reduced_by_label(distances(Y, X[p, :], gauge), starts) for p in parts], axis=2
+        [_reduced_by_label(distances(Y, X[p, :], gauge), starts) for p in parts], axis=2
     )
 
 
-def reduced_by_label(table: Array, starts: Array) -> Array:
-    """`label_reductions` of a stored table, which has a row for each row of Y."""
+def stored_label_reductions(table: Array, rows: Array, columns: Array, starts: Array) -> Array:
+    """`label_reductions`, where the distances are those rows and columns of a stored table."""
+    xp = namespace(table)
+
+    def reduced(own: Array) -> Array:
+        block = xp.take(xp.take(table, own[:, 0], axis=0), columns, axis=1)
+        return xp.permute_dims(_reduced_by_label(block.T, starts), (2, 0, 1))
+
+    # With many labels, chunks are longer, so that the loop over labels does not take over.
+    values_each = table.shape[1] // (1 + min(len(starts) // 16, 16))
+    return xp.permute_dims(by_rows(reduced, rows[:, None], xp.float64, values_each), (1, 2, 0))
+
+
+def _reduced_by_label(table: Array, starts: Array) -> Array:
+    """The table has a row for each row of Y."""
     xp = namespace(table)
     reduced = xp.empty((3, len(starts) - 1, table.shape[1]), dtype=xp.float64, device=table.device)
     for label, (start, stop) in enumerate(pairwise(starts.tolist())):

@@ -20,9 +20,13 @@ class Partition:
         self._X, self._weights = X, weights
         self._memory: dict[str, Any] = {}
         self._previous: Array | None = None
+        self._asked: Array | None = None
 
     def labels(self, centres: Array) -> Array:
-        return nearest(self._X, centres, self._memory)
+        """Centres must not be changed in place, as the last answer is kept."""
+        if centres is not self._asked:
+            self._answer, self._asked = nearest(self._X, centres, self._memory), centres
+        return self._answer
 
     def sums(self, centres: Array) -> GroupSums:
         """The sums of each centre's rows, about that centre."""

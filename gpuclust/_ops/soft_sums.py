@@ -14,6 +14,7 @@ import numpy as np
 from gpuclust._backend import Array, as_float64, chunks, constant, namespace, squared_lengths
 from gpuclust._kernels.components import Components, Squares
 from gpuclust._ops.forms import operation, pair_work
+from gpuclust._ops.group_sums import per_weight
 
 __all__ = ["Components", "SoftRows", "SoftSums", "Squares", "moments", "soft_rows", "soft_sums"]
 
@@ -34,8 +35,7 @@ class SoftSums:
 
     def mean_offsets(self) -> Array:
         """From each anchor to its component's mean; zero for a component with no rows."""
-        weights = self.weights[:, None]
-        return self.offsets / namespace(weights).where(weights > 0, weights, 1.0)
+        return per_weight(self.offsets, self.weights)
 
 
 class SoftRows(NamedTuple):

@@ -13,6 +13,8 @@ from sklearn.utils import check_array
 from gpuclust._backend import Array, to_host
 from gpuclust.metrics.labels import factorise, missing
 
+_KINDS_OF_MISSING = ("NoneType", "NAType", "NaTType")
+
 
 class Column(NamedTuple):
     name: str
@@ -60,13 +62,7 @@ def read_columns(X: Any) -> list[Column]:
         if 0 in frame.shape:
             raise ValueError(f"X needs at least one row and one column, not {frame.shape}.")
         return [_of_series(series) for series in frame.iter_columns()]
-    table = (
-        to_host(X)
-        if hasattr(X, "__dlpack__")
-        else np.array(X, object)
-        if isinstance(X, list | tuple)
-        else X
-    )
+    table = np.array(X, object) if isinstance(X, list | tuple) else to_host(X)
     table = check_array(table, dtype=None, ensure_all_finite=False)
     return [_of_values(f"x{j}", values) for j, values in enumerate(table.T)]
 
@@ -81,5 +77,5 @@ def _of_series(series: Any) -> Column:
 def _of_values(name: str, values: Array) -> Column:
     if values.dtype != object:
         return Column(name, values, values.dtype.kind in "iufmM")
-    kinds = set(map(type, values[~missing(values)]))
+    kinds = {kind for kind in set(map(type, values)) if kind.__name__ not in _KINDS_OF_MISSING}
     return Column(name, values, bool not in kinds and all(issubclass(kind, Real) for kind in kinds))

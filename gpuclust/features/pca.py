@@ -180,9 +180,9 @@ class PCA(Transformer, Estimator):
                 return found, count
         _ = job.summary  # names any bad values
         found = principal_axes.of_tall_table(job.rows, wanted, in_float64=True) if tall else None
-        if not (found or by_svd or self.n_components is None):
+        if not (found or by_svd):
             found = principal_axes.of_wide_table(job.X, job.weights, wanted, by_svd=False)
-            count = self._count(to_host(found.squares), job)
+            count = min(self._count(to_host(found.squares), job), max(n_rows - 1, 1))
             found = found if principal_axes.is_reliable(found.squares, count, 1e4 * _EPS) else None
         found = found or principal_axes.of_wide_table(job.X, job.weights, wanted, by_svd=True)
         return found, self._count(to_host(found.squares), job)

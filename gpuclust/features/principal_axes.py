@@ -17,8 +17,9 @@ from gpuclust._backend import (
     require_memory,
     serial_blas,
     to_host,
+    with_fewest_rows,
 )
-from gpuclust._ops.projection import scatter, scatter_times
+from gpuclust._ops.scatter import scatter, scatter_times
 from gpuclust._ops.soft_sums import Components, SoftSums, Squares, soft_sums
 from gpuclust._rows import Block, Rows
 from gpuclust._rows.summary import Summary, overall_sums
@@ -50,8 +51,12 @@ class Axes(NamedTuple):
         rank = min(int(np.count_nonzero(squares)), count)
         axes = self.axes[:rank, :]
         if rank < count:
-            fill = np.random.default_rng(0).standard_normal((count - rank, axes.shape[1]))
-            axes = xp.linalg.qr(xp.concat([axes, constant(fill, axes)]).T)[0].T
+            fill = constant(
+                np.random.default_rng(0).standard_normal((count - rank, axes.shape[1])), axes
+            )
+            for _ in range(2):  # the second time removes what rounding left
+                fill = xp.linalg.qr((fill - fill @ axes.T @ axes).T)[0].T
+            axes = xp.concat([axes, fill])
         largest = xp.take_along_axis(axes, xp.argmax(xp.abs(axes), axis=1)[:, None], axis=1)
         return np.pad(squares, (0, max(count - len(squares), 0))), axes * xp.sign(largest)
 
@@ -102,9 +107,11 @@ def of_wide_table(X: Array, weights: Array | None, count: int, by_svd: bool) -> 
     centred -= step
     centred *= xp.sqrt(weights)[:, None]
     if by_svd:
-        axes, lengths, _ = xp.linalg.svd(centred.T, full_matrices=False)
+        axes, lengths, _ = xp.linalg.svd(with_fewest_rows(centred).T, full_matrices=False)
         return Axes(X[0, :] + step, lengths**2, axes.T, weight, resolution=1e-28)
     squares, mixes = _descending(centred @ centred.T, count, xp.float64)
+    if mixes.shape[0] == X.shape[0]:  # centring leaves the rows one dimension short
+        squares[-1] = 0
     lengths = xp.sqrt(xp.where(squares > 0, squares, 1.0))[: mixes.shape[0]]
     return Axes(X[0, :] + step, squares, (mixes / lengths[:, None]) @ centred, weight)
 

@@ -2,22 +2,22 @@
 
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
-from scipy.spatial.distance import squareform
 
-from gpuclust._backend import Array, as_float64, central_point, constant
-from gpuclust._checks import count_rows, host_floats, one_of
+from gpuclust._backend import Array, as_float64, central_point, constant, read
+from gpuclust._checks import count_rows, one_of
 from gpuclust._job import Job, start_job
-from gpuclust._ops.distances import EUCLIDEAN, Gauge
+from gpuclust._ops.distances import EUCLIDEAN, require_table
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._ops.linkage_table import Triangle, triangle_of
-from gpuclust._ops.rounded import Rounded, rounded_distances
 from gpuclust._progress import Progress, silent
 from gpuclust.hierarchy.dendrogram import linkage_matrix
 from gpuclust.hierarchy.rounds import agglomerate
 from gpuclust.hierarchy.rules import LINKAGES, Linkage, Merges
 from gpuclust.hierarchy.spanning_tree import spanning_edges
 from gpuclust.hierarchy.stores import Centres, Table
+from gpuclust.metrics.embedded import Embedded
 from gpuclust.metrics.metric import Metric, resolve
 from gpuclust.metrics.precomputed import check_distances, check_symmetric
 
@@ -49,13 +49,11 @@ def linkage(
         For each merge: its two clusters, its height, and the size of the result. Rows are clusters
         0 to n - 1, and merge i makes cluster n + i.
     """
+    one_of("method", method, LINKAGES)
     if len(np.shape(X)) == 1:
-        count = round((2 * np.shape(X)[0]) ** 0.5 + 0.5)
-        if count * (count - 1) != 2 * np.shape(X)[0]:
-            raise ValueError("A 1-D X must be condensed distances. For one column, use X[:, None].")
-        X, metric = squareform(host_floats(X)), "precomputed"
+        return _of_condensed(X, method, backend)
     with start_job(X, backend, meetings=count_rows(X)) as job:
-        return job.give(build_tree(job, one_of("method", method, LINKAGES), metric, metric_options))
+        return job.give(build_tree(job, method, metric, metric_options))
 
 
 def build_tree(
@@ -64,19 +62,48 @@ def build_tree(
     """The linkage matrix, on the host."""
     rule = LINKAGES[method]
     resolved = None if metric == "precomputed" else resolve(metric, [job.X], **options)
-    if rule.of_centres and (resolved is None or resolved.gauge != EUCLIDEAN):
-        raise ValueError(
-            f"The {method} linkage needs the rows and a Euclidean metric, not {metric!r}. Use the "
-            '"single", "complete", "average" or "weighted" linkage.'
-        )
+    if resolved is None or resolved.gauge != EUCLIDEAN:
+        _require_no_centres(method, metric)
     if resolved:
         merges = _merge_rows(job, rule, resolved, progress)
     else:
         merges = _joined(_merge_table(job.X, rule, progress))
+    return _in_order(merges, rule, job.X.shape[0])
+
+
+def _of_condensed(distances: Any, method: str, backend: str) -> Array:
+    """Read backward, they are the lower half of the table of the rows in reverse order."""
+    size, rule = np.shape(distances)[0], LINKAGES[method]
+    count = round((2 * size) ** 0.5 + 0.5)
+    if count * (count - 1) != 2 * size:
+        raise ValueError("A 1-D X must be condensed distances. For one column, use X[:, None].")
+    _require_no_centres(method, "precomputed")
+    column = (distances if compat.is_array_api_obj(distances) else np.asarray(distances))[:, None]
+    with start_job(column, backend, meetings=16) as job:
+        xp, values, numbers = job.site.xp, job.X[:, 0], np.arange(count)
+        if read(xp.min(values))[0] < 0:
+            raise ValueError("Condensed distances must not be negative.")
+        require_table(job.X, 1, "Pass the rows themselves.")
+        cells = xp.concat([xp.flip(values), values[:1]])  # one more, for the last diagonal entry
+        table = Table(rule, Triangle(cells, numbers * (numbers - 1) // 2))
+        firsts, seconds, costs = _joined(agglomerate(table, np.ones(count), silent))
+        merges = Merges(count - 1 - firsts, count - 1 - seconds, costs)
+        return job.give(_in_order(merges, rule, count))
+
+
+def _require_no_centres(method: str, metric: str) -> None:
+    if LINKAGES[method].of_centres:
+        raise ValueError(
+            f"The {method} linkage needs the rows and a Euclidean metric, not {metric!r}. Use the "
+            '"single", "complete", "average" or "weighted" linkage.'
+        )
+
+
+def _in_order(merges: Merges, rule: Linkage, n_rows: int) -> Array:
     if rule.reducible:
         order = np.argsort(merges.costs, kind="stable")
         merges = Merges(*(part[order] for part in merges))
-    return linkage_matrix(merges, job.X.shape[0])
+    return linkage_matrix(merges, n_rows)
 
 
 def _merge_table(given: Array, rule: Linkage, progress: Progress) -> list[Merges]:
@@ -97,33 +124,29 @@ def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> 
     # behind the one before it, with a single pair to merge in each round.
     order = np.random.default_rng(0).permutation(len(leaders))
     rows, sizes = leaders[order], np.bincount(inverse)[order].astype(float)
-    points = metric.embed(xp.take(job.X, constant(rows, job.X), axis=0))
-    points, squared = points if job.suits_float32 else as_float64(points), metric.gauge == EUCLIDEAN
+    X = xp.take(job.X, constant(rows, job.X), axis=0)
+    X, squared = X if job.suits_float32 else as_float64(X), metric.gauge == EUCLIDEAN
     if rule.of_centres:
-        store = Centres(rule, as_float64(points) - central_point(points))
-        found = agglomerate(store, sizes, progress)
+        points = metric.embed(X, xp.float64)
+        found = agglomerate(Centres(rule, points - central_point(points)), sizes, progress)
     elif rule is LINKAGES["single"]:
-        gauge = metric.gauge._replace(finish="scale")
-        found = spanning_edges(points, gauge, np.arange(len(rows), dtype=np.int32), progress)
+        gauge, alone = metric.gauge._replace(finish="scale"), np.arange(len(rows), dtype=np.int32)
+        found = spanning_edges(metric.embed(X), gauge, alone, progress)
     else:
-        dtype = job.X.dtype if job.suits_float32 else xp.float64
-        found, squared = (
-            agglomerate(Table(rule, _half_table(points, dtype, metric.gauge)), sizes, progress),
-            False,
-        )
+        found, squared = agglomerate(Table(rule, _half_table(X, metric)), sizes, progress), False
     firsts, seconds, costs = _joined(found)
     return _joined(
         [duplicates, Merges(rows[firsts], rows[seconds], np.sqrt(costs) if squared else costs)]
     )
 
 
-def _half_table(points: Array, dtype: Any, gauge: Gauge) -> Triangle:
-    rows = Rounded.of(points, dtype)
+def _half_table(X: Array, metric: Metric) -> Triangle:
+    rows = Embedded.of(X, metric, X.dtype)
 
     def block(part: slice) -> Array:
-        return rounded_distances(rows.at(part), rows.at(slice(part.stop)), gauge)
+        return rows.at(part).distances_to(rows.at(slice(part.stop)))
 
-    return triangle_of(block, points.shape[0], dtype, points)
+    return triangle_of(block, X.shape[0], X.dtype, X)
 
 
 def _joined(parts: list[Merges]) -> Merges:

@@ -15,12 +15,12 @@ from gpuclust._kernels.cpu.compiler import aligned, inlined, kernel, round_up
 from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.linkage_table import combined
 from gpuclust._kernels.cpu.simd import LANES
+from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 from gpuclust._kernels.cpu.tree import Tree
 from gpuclust._progress import Progress
 from gpuclust.hierarchy.rules import Merges
 from gpuclust.hierarchy.stores import Centres, Table
 
-_VALUES_BETWEEN_INTERRUPTS = 1 << 28
 _BLOCK = 64
 
 
@@ -86,7 +86,7 @@ def merge_one_by_one(
 
     pairs, heights = np.empty((count - 1, 2), np.int64), np.empty(count - 1)
     rule = linkage.combine, linkage.by_size, linkage.reducible
-    batch = 1 + _VALUES_BETWEEN_INTERRUPTS // (count * width)
+    batch = 1 + VALUES_BETWEEN_INTERRUPTS // (count * width)
     for start in range(0, count - 1, batch):
         stop = min(start + batch, count - 1)
         _merge(clusters, *source, *rule, pairs, heights, start, stop)

@@ -12,7 +12,7 @@ from gpuclust._backend import Array, as_float64, chunks, constant
 from gpuclust._checks import count_rows
 from gpuclust._job import Job, start_job
 from gpuclust._ops.group_sums import GroupSums, group_sums
-from gpuclust._ops.kernel_apply import label_reductions, reduced_by_label
+from gpuclust._ops.kernel_apply import label_reductions, stored_label_reductions
 from gpuclust._rows import Block, Rows
 from gpuclust.metrics.labels import Labels, encode
 from gpuclust.metrics.metric import Metric, resolve
@@ -74,11 +74,9 @@ class Clusters:
         indexes = constant(order, job.X)
         if self.metric:
             dtype = job.X.dtype if job.suits_float32 else xp.float64
-            points = xp.astype(self.metric.embed(job.X, dtype), dtype, copy=False)
-            points = xp.take(points, indexes, axis=0)
+            points = xp.take(self.metric.embed(job.X, dtype), indexes, axis=0)
         least = max(_CELLS_AT_ONCE // max(self.count, 256), _LEAST_ROWS_AT_ONCE)
-        cells = 2 * max(self.count, 256) if self.metric else len(order)
-        for part in chunks(len(order), cells, job.X, least if self.metric else 1):
+        for part in chunks(len(order), 2 * max(self.count, 256), job.X, least):
             first = int(codes[part.start]) * onward
             skipped, bounds = int(starts[first]), starts[first:] - starts[first]
             if self.metric:
@@ -86,8 +84,7 @@ class Clusters:
                     points[part, :], points[skipped:, :], bounds, self.metric.gauge
                 )
             else:
-                table = xp.take(job.X, indexes[part], axis=0)
-                found = reduced_by_label(xp.take(table.T, indexes[skipped:], axis=0), bounds)
+                found = stored_label_reductions(job.X, indexes[part], indexes[skipped:], bounds)
             clusters = xp.arange(first, self.count, dtype=xp.int32, device=found.device)
             own = clusters[:, None] == constant(codes[part], found)
             yield Reductions(order[part], codes[part], first, own, *xp.unstack(found))

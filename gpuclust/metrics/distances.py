@@ -10,9 +10,9 @@ from gpuclust._backend import Array, Placement, as_float64, chunks, namespace
 from gpuclust._checks import as_table, count_rows, real_number
 from gpuclust._job import Job, start_job
 from gpuclust._ops.distances import Gauge, gauged, require_table
-from gpuclust._ops.rounded import Rounded, rounded_distances
 from gpuclust._rows import ResidentRows
 from gpuclust._rows.summary import summarise
+from gpuclust.metrics.embedded import Embedded
 from gpuclust.metrics.metric import Metric, resolve
 
 _SMALL_ITEM = 1 << 14  # gaps in one table of a batch, below which many tables are done at once
@@ -25,11 +25,14 @@ class _Pair(NamedTuple):
     job: Job
     X: Array
     Y: Array
-    gauge: Gauge
+    metric: Metric
 
-    def rounded(self) -> tuple[Rounded, Rounded]:
-        rows = Rounded.of(self.X, self.job.X.dtype)
-        return rows, rows if self.Y is self.X else Rounded.of(self.Y, self.job.X.dtype)
+    def embedded(self) -> tuple[Embedded, Embedded]:
+        rows = Embedded.of(self.X, self.metric, self.X.dtype)
+        return rows, rows if self.Y is self.X else Embedded.of(self.Y, self.metric, self.X.dtype)
+
+    def table(self) -> Array:
+        return Embedded.distances_to(*self.embedded())
 
 
 def pairwise_distances(
@@ -103,12 +106,12 @@ def pairwise_distances_chunked(
     )
     with _pair(X, Y, lambda tables: resolve(metric, tables, p, VI), backend) as pair:
         job, dtype = pair.job, pair.job.X.dtype
-        rows, columns = pair.rounded()
+        rows, columns = pair.embedded()
     step = max(1, int(budget / (pair.Y.shape[0] * job.site.xp.finfo(dtype).bits / 8)))
     for start in range(0, pair.X.shape[0], step):
         with job.site.active():
             part = slice(start, min(start + step, pair.X.shape[0]))
-            piece = job.give(rounded_distances(rows.at(part), columns, pair.gauge))
+            piece = job.give(rows.at(part).distances_to(columns))
         yield reduce_func(piece, start) if reduce_func else piece
 
 
@@ -125,9 +128,7 @@ def _pair(
                 raise ValueError(f"X has {job.X.shape[1]} columns, but Y has {others.shape[1]}.")
             tables.append(job.take(others))
             summarise(ResidentRows(tables[1]), "Y")
-        metric = metric_for(tables)
-        embedded = [metric.embed(table) for table in tables]
-        yield _Pair(job, embedded[0], embedded[-1], metric.gauge)
+        yield _Pair(job, tables[0], tables[-1], metric_for(tables))
 
 
 def _table(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Array:
@@ -135,7 +136,7 @@ def _table(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Array:
         return _batch_of_tables(X, Y, metric_for, backend)
     with _pair(X, Y, metric_for, backend) as pair:
         require_table(pair.job.X, pair.Y.shape[0], _ADVICE)
-        return pair.job.give(rounded_distances(*pair.rounded(), pair.gauge))
+        return pair.job.give(pair.table())
 
 
 def _flattened(stack: Any) -> tuple[Any, int]:
@@ -153,21 +154,22 @@ def _batch_of_tables(X: Any, Y: Any, metric_for: MetricFor, backend: str) -> Arr
     count = max(x_count, y_count)
     if {x_count, y_count} - {1, count}:
         raise ValueError(f"X is a batch of {x_count} tables, but Y of {y_count}.")
-    with _pair(X, Y, metric_for, backend, y_count) as (job, X, Y, gauge):
+    with _pair(X, Y, metric_for, backend, y_count) as (job, X, Y, metric):
         xp, dtype = namespace(X), job.X.dtype
+        n_gaps = X.size // x_count * (Y.shape[0] // y_count)
+        X, Y = map(metric.embed, (X, Y)) if n_gaps <= _SMALL_ITEM else (X, Y)
         X, Y = (xp.reshape(A, (n, -1, A.shape[1])) for A, n in ((X, x_count), (Y, y_count)))
         X, Y = (xp.broadcast_to(A, (count, *A.shape[1:])) for A in (X, Y))
-        (_, n_rows, width), n_columns = X.shape, Y.shape[1]
+        n_rows, n_columns = X.shape[1], Y.shape[1]
         require_table(
             xp.broadcast_to(job.X[:1, :1], (count * n_rows, 1)), n_columns, "Split the batch."
         )
         tables = xp.empty((count, n_rows, n_columns), dtype=dtype, device=X.device)
-        if (n_gaps := n_rows * n_columns * width) <= _SMALL_ITEM:
+        if n_gaps <= _SMALL_ITEM:
             for part in chunks(count, n_gaps, X):
                 gaps = as_float64(X[part, :, None, :]) - Y[part, None, :, :]
-                tables[part, ...] = xp.astype(gauged(gaps, gauge), dtype, copy=False)
+                tables[part, ...] = xp.astype(gauged(gaps, metric.gauge), dtype, copy=False)
         else:
             for item in range(count):
-                pair = _Pair(job, X[item, ...], Y[item, ...], gauge)
-                tables[item, ...] = rounded_distances(*pair.rounded(), gauge)
+                tables[item, ...] = _Pair(job, X[item, ...], Y[item, ...], metric).table()
         return job.give(tables)

@@ -18,8 +18,7 @@ class Labels(NamedTuple):
 
 def encode(labels: Any, name: str, n_rows: int | None = None) -> Labels:
     """Raises unless there is one label for each of ``n_rows``, with none missing."""
-    on_device = hasattr(labels, "__dlpack__") and not isinstance(labels, np.ndarray)
-    values = np.asarray(to_host(labels) if on_device else labels)
+    values = np.asarray(to_host(labels))
     if values.dtype.kind == "U" and not isinstance(labels, np.ndarray):
         values = np.array(labels, object)  # or 1 and NaN would become the words "1" and "nan"
     if values.ndim != 1 or not len(values) or n_rows not in (None, len(values)):

@@ -13,13 +13,15 @@ from gpuclust._backend import (
     central_point,
     constant,
     namespace,
-    squared_lengths,
     to_host,
 )
 from gpuclust._checks import one_of, real_number, shaped
 from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import EUCLIDEAN, Gauge
-from gpuclust._ops.projection import directions, scatter
+from gpuclust._ops.scatter import scatter
+from gpuclust._ops.sphere import on_sphere
+from gpuclust._rows import Block
+from gpuclust._rows.summary import overall_sums
 
 _MANHATTAN, _CHEBYSHEV = Gauge("absolute"), Gauge("maximum")
 _PLAIN = {
@@ -36,13 +38,13 @@ NAMES = (*_PLAIN, "minkowski", "cosine", "correlation", "mahalanobis", "hamming"
 
 class Metric(NamedTuple):
     gauge: Gauge
-    change: Callable[[Array], Array] | None = None  # of float64 rows
+    change: Callable[[Array, Any], Array] | None = None  # works in float64, and gives that dtype
 
     def embed(self, X: Array, dtype: Any = None) -> Array:
-        """X in the new coordinates, in float64 unless ``dtype`` is given."""
-        if (change := self.change) is None:
-            return X
-        return by_rows(lambda rows: change(as_float64(rows)), X, dtype or namespace(X).float64)
+        """X in the metric's coordinates. New ones are float64 unless ``dtype`` is given."""
+        if self.change:
+            return self.change(X, dtype or namespace(X).float64)
+        return namespace(X).astype(X, dtype or X.dtype, copy=False)
 
 
 def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = None) -> Metric:
@@ -63,29 +65,33 @@ def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = No
     origin = as_float64(central_point(tables[0]))
     if name == "mahalanobis":
         root = constant(_precision_root(tables, origin, VI), origin)
-        return Metric(EUCLIDEAN, lambda X: (X - origin) @ root)
+        return Metric(EUCLIDEAN, partial(by_rows, lambda X: (X - origin) @ root))
     # Between unit vectors, 1 - cos is half the squared distance, which does not cancel.
-    on_sphere = partial(_on_sphere, centred=name == "correlation")
-    origin = on_sphere(origin[None, :])
-    return Metric(Gauge("squares", scale=0.5), lambda X: on_sphere(X) - origin)
+    form = on_sphere if name == "cosine" else _centred_on_sphere
+    lift = partial(form, job_values=sum(table.size for table in tables))
+    xp = namespace(origin)
+    nowhere = xp.zeros(origin.shape[0] + 1, dtype=xp.float64, device=origin.device)
+    pole = lift(origin[None, :], nowhere, xp.float64)[0, :]
+    return Metric(Gauge("squares", scale=0.5), lambda X, dtype: lift(X, pole, dtype))
 
 
-def _on_sphere(X: Array, centred: bool) -> Array:
-    """Rows with no direction get an axis of their own, at right angles to all others."""
-    xp = namespace(X)
-    if centred:
-        X = X - X[:, :1]
-        X = X - xp.mean(X, axis=1, keepdims=True)
-    units = directions(X)
-    return xp.concat([units, as_float64(squared_lengths(units) == 0)[:, None]], axis=1)
+def _centred_on_sphere(X: Array, origin: Array, dtype: Any, job_values: int) -> Array:
+    def lifted(rows: Array) -> Array:
+        rows = rows - as_float64(rows[:, :1])
+        return on_sphere(
+            rows - namespace(X).mean(rows, axis=1, keepdims=True), origin, dtype, job_values
+        )
+
+    return by_rows(lifted, X, dtype)
 
 
 def _precision_root(tables: list[Array], origin: Array, VI: Any) -> Array:
     """A host matrix R such that R R' is VI, or else the inverse covariance of all the rows."""
     width = origin.shape[0]
     if VI is None:
-        xp, count = namespace(origin), sum(table.shape[0] for table in tables)
-        mean = origin + sum(xp.sum(table - origin, axis=0) for table in tables) / count
+        count = sum(table.shape[0] for table in tables)
+        totals = (overall_sums(Block(table), origin[None, :]).offsets[0, :] for table in tables)
+        mean = origin + sum(totals) / count
         matrix = to_host(sum(scatter(table, mean, None, None) for table in tables)) / max(
             count - 1, 1
         )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array, namespace, read, require_memory, to_host
-from gpuclust._ops.projection import scatter
+from gpuclust._ops.scatter import scatter
 from gpuclust._rows import Block
 from gpuclust.metrics.clusters import Clusters, open_clusters
 

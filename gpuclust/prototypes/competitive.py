@@ -16,7 +16,7 @@ from gpuclust._checks import Seed, as_generator, one_of, real_number, share, who
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
 from gpuclust._ops.chunked import by_rows
-from gpuclust._ops.projection import directions
+from gpuclust._ops.sphere import directions
 from gpuclust._progress import Progress, progress_bar
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.geometry import GEOMETRIES

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuclust._backend import Array, namespace, read, squared_lengths
 from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import EUCLIDEAN, Gauge
-from gpuclust._ops.projection import directions
+from gpuclust._ops.sphere import directions
 
 
 def unit_rows(X: Array, name: str = "X") -> Array:

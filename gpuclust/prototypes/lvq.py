@@ -6,35 +6,28 @@ The prototype p nearest to a row x moves by +rate (x - p) if it has the row's cl
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from gpuclust._backend import Array, constant, namespace, squared_lengths, to_host
+from gpuclust._backend import Array, constant, to_host
 from gpuclust._checks import Seed, as_generator, host_floats, one_of, share, whole_number
 from gpuclust._estimator import Estimator
 from gpuclust._job import Job
-from gpuclust._ops.group_sums import group_sums
 from gpuclust._progress import Progress, progress_bar, silent
 from gpuclust._rows import ResidentRows
 from gpuclust.metrics.labels import encode
 from gpuclust.prototypes import assignment
+from gpuclust.prototypes.codebook import Codebook, batch_step
 from gpuclust.prototypes.starts import starting_centres
 
 # Where classes overlap, a prototype can win more wrong rows than right ones, and is then pushed
 # away without end. So none is pushed farther from its start than a share of the data's radius:
 # a small one if it starts amid all of its class, a large one if its start may be poor.
 _SHORT_LEASH, _LONG_LEASH = 0.25, 2.0
-
-
-class Codebook(NamedTuple):
-    points: Array  # float64, on the host like the rest
-    classes: Array  # indexes into classes_
-    homes: Array
-    leash: float
 
 
 class LVQ(ClassifierMixin, Estimator):
@@ -137,7 +130,7 @@ class LVQ(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
-        right = to_host(self.predict(X)) == column_or_1d(_on_host(y))
+        right = to_host(self.predict(X)) == column_or_1d(to_host(y))
         return float(
             np.average(right, weights=None if sample_weight is None else host_floats(sample_weight))
         )
@@ -149,7 +142,7 @@ class LVQ(ClassifierMixin, Estimator):
     def _set_classes(self, labels: Array) -> None:
         if (self.init is None) != (self.init_labels is None):
             raise ValueError("init and init_labels must be given together.")
-        given = [] if self.init_labels is None else [np.asarray(_on_host(self.init_labels))]
+        given = [] if self.init_labels is None else [np.asarray(to_host(self.init_labels))]
         self.classes_ = np.unique(
             np.concatenate([encode(labels, "y").names.astype(labels.dtype), *given])
         )
@@ -168,7 +161,7 @@ class LVQ(ClassifierMixin, Estimator):
     def _given_start(self, job: Job) -> Codebook:
         points, classes = np.empty((0, job.rows.shape[1])), np.empty(0, np.int32)
         if self.init is not None:
-            classes = self._codes(np.asarray(_on_host(self.init_labels)), "init_labels")
+            classes = self._codes(np.asarray(to_host(self.init_labels)), "init_labels")
             points = host_floats(job.take_points(self.init, "init", len(classes)))
         return Codebook(points, classes, points, 0.0)
 
@@ -232,7 +225,7 @@ class LVQ(ClassifierMixin, Estimator):
                 points, job.site.put(book.classes), job.site.put(book.homes), book.leash
             )
             for done in range(n_passes):
-                points = _batch_step(
+                points = batch_step(
                     job, codes, there._replace(points=points), rate, 1 - done / n_passes
                 )
                 progress(rate * (1 - done / n_passes))
@@ -243,35 +236,10 @@ class LVQ(ClassifierMixin, Estimator):
         )
 
 
-def _batch_step(job: Job, codes: Array, book: Codebook, rate: float, fade: float) -> Array:
-    """The mean of a prototype's moves, taken as far as that many single moves would go."""
-    xp, count = namespace(codes), book.points.shape[0]
-    winners = job.rows.map(assignment.labels, job.take(book.points))
-    sides = xp.where(xp.take(book.classes, winners) == codes, winners, winners + count)
-    sums = group_sums(job.X, sides, xp.concat([book.points] * 2), job.weights)
-    pull = sums.offsets[:count, :] - sums.offsets[count:, :]
-    won = (sums.weights[:count] + sums.weights[count:])[:, None]
-    reach = fade * (1 - (1 - rate) ** (won * (job.rows.shape[0] / job.summary.weight)))
-    strayed = book.points + reach * pull / xp.where(won > 0, won, 1.0) - book.homes
-
-    def radii(offsets: Array) -> Array:
-        return xp.sqrt(squared_lengths(offsets))[:, None]
-
-    # Only pushes are held back: a prototype that wins mostly right rows goes where they are.
-    pushed = (sums.weights[count:] > sums.weights[:count])[:, None]
-    most = xp.maximum(radii(book.points - book.homes), book.leash)
-    held = pushed & (radii(strayed) > most)
-    return book.homes + strayed * xp.where(held, most / xp.where(held, radii(strayed), 1.0), 1.0)
-
-
-def _on_host(values: Any) -> Any:
-    return to_host(values) if hasattr(values, "__dlpack__") else values
-
-
 def _as_classes(y: Any, job: Job) -> Array:
     if y is None:
         raise ValueError("LVQ requires y to be passed, but the target y is None.")
-    y = column_or_1d(_on_host(y), warn=True)
+    y = column_or_1d(to_host(y), warn=True)
     encode(y, "y", job.rows.shape[0])
     if y.dtype.kind == "f":
         assert_all_finite(y, input_name="y")

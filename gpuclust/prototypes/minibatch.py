@@ -11,7 +11,7 @@ from gpuclust._backend import Array, as_float64, constant, namespace, read
 from gpuclust._checks import Seed, as_generator, real_number, whole_number
 from gpuclust._estimator import warn_unconverged
 from gpuclust._job import Job
-from gpuclust._ops.group_sums import GroupSums, group_sums
+from gpuclust._ops.group_sums import GroupSums, group_sums, per_weight
 from gpuclust._progress import progress_bar
 from gpuclust._rows import ResidentRows, Rows, Sample
 from gpuclust.prototypes import assignment
@@ -209,7 +209,7 @@ class MiniBatchKMeans(CentresEstimator):
                 sums, counts = sums_about(centres), xp.where(idle, 0.0, counts)
             counts_then, rows_since = counts + sums.weights, 0
         counts = counts + sums.weights
-        steps = sums.offsets / xp.where(counts > 0, counts, 1.0)[:, None]
+        steps = per_weight(sums.offsets, counts)
         stream = Stream(centres + steps, counts, counts_then, rows_since)
         squares, weight, shift = read(xp.sum(sums.squares), xp.sum(sums.weights), xp.sum(steps**2))
         return stream, squares / (weight or 1), shift

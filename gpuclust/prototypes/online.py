@@ -15,9 +15,9 @@ from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel
 from gpuclust._kernels.cpu.elementary import exp
 from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.simd import lanes_for
+from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 
 _LANES = lanes_for(np.float64)
-_VALUES_BETWEEN_INTERRUPTS = 1 << 28
 _MOST_DRAWS, _DRAWS_AHEAD = 1 << 16, 12
 _FAINT = 1e-9  # of the window's peak; prototypes below this are not moved
 
@@ -85,7 +85,7 @@ class Learner:
         self, n_rows: int, n_passes: int, weights: Array | None, rng: np.random.Generator | None
     ) -> Iterator[tuple[Array, Array]]:
         """Rows to draw and the draws' numbers, a few at a time. Without ``rng``, in row order."""
-        size = min(1 + _VALUES_BETWEEN_INTERRUPTS // self._blocks.size, _MOST_DRAWS)
+        size = min(1 + VALUES_BETWEEN_INTERRUPTS // self._blocks.size, _MOST_DRAWS)
         at_once = max(1, size // n_rows)
         for first in range(0, n_passes, at_once):
             count = min(at_once, n_passes - first)

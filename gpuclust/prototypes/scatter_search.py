@@ -10,7 +10,8 @@ import numpy as np
 
 from gpuclust._backend import Array, constant, namespace, serial_blas, to_host
 from gpuclust._job import Job
-from gpuclust._ops.projection import project, scatter
+from gpuclust._ops.projection import project
+from gpuclust._ops.scatter import scatter
 from gpuclust._progress import Progress
 from gpuclust._rows import ResidentRows, Sample
 from gpuclust.prototypes import assignment

@@ -21,7 +21,7 @@ from gpuclust._checks import (
 from gpuclust._estimator import Estimator, Transformer
 from gpuclust._job import Job
 from gpuclust._ops.distances import EUCLIDEAN
-from gpuclust._ops.projection import directions
+from gpuclust._ops.sphere import directions
 from gpuclust._progress import progress_bar
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.geometry import unit_rows

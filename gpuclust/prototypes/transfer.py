@@ -16,10 +16,9 @@ from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.simd import lanes_for
+from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 from gpuclust._ops.group_sums import group_sums
-from gpuclust._progress import Progress, silent
 
-_VALUES_BETWEEN_INTERRUPTS = 1 << 28
 _LANES = lanes_for(np.float64)
 _WORTHWHILE = 1e-11  # a smaller share of gain may be rounding, and could go round in circles
 
@@ -39,13 +38,12 @@ def transfer(
     max_passes: int,
     within: Callable[[Array, Array], Array] | None = None,
     invariant: bool = False,
-    progress: Progress = silent,
 ) -> Transferred:
     """Lower tr S_W; or, given S_W as ``within(means, sizes)``, lower det S_W or raise tr S_W^-1."""
     X, labels, means = frozen(X), labels.astype(np.int32), means.astype(float)
     row_weights = np.ones(len(X)) if weights is None else frozen(weights).copy()
     (count, width), n_passes, moves = means.shape, 0, 1
-    span = 1 + _VALUES_BETWEEN_INTERRUPTS // (width * (4 * count + width))
+    span = 1 + VALUES_BETWEEN_INTERRUPTS // (width * (4 * count + width))
     while True:
         sums = group_sums(X, labels, means, weights)  # afresh, so that rounding cannot build up
         means = means + sums.mean_offsets()
@@ -70,7 +68,6 @@ def transfer(
         spans = ((start, min(start + span, len(X))) for start in range(0, len(X), span))
         moves = sum(_transfer_rows(X, row_weights, *state, *scratch, *rows) for rows in spans)
         n_passes += 1
-        progress(moves)
 
 
 def _padded(matrix: Array) -> Array:

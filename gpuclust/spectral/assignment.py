@@ -9,7 +9,7 @@ from scipy.linalg import qr
 from gpuclust._backend import Array, constant, namespace, serial_blas, to_host
 from gpuclust._ops.distances import Gauge
 from gpuclust._ops.nearest import nearest
-from gpuclust._ops.projection import directions
+from gpuclust._ops.sphere import directions
 from gpuclust._rows import ResidentRows
 from gpuclust.hierarchy.spanning_tree import spanning_edges
 from gpuclust.prototypes.relocation import rough_centres

@@ -47,7 +47,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         "auto" reads a count from 2 to ``max_clusters`` from the eigenvalues.
     affinity : {"auto", "rbf", "nearest_neighbors", "precomputed"}, default="auto"
         "auto" is a locally scaled kernel on a neighbour graph, or "rbf" if not ``normalize``.
-        "rbf" is the exact dense kernel, in O(n) memory. "precomputed" may be dense or sparse.
+        "rbf" is the exact dense kernel, stored only if small. "precomputed" may be sparse too.
     gamma : float or "auto", default="auto"
         For "rbf".
     n_neighbors : int, default=10

@@ -1,4 +1,4 @@
-"""The leading eigenpairs of the RBF kernel matrix, which is never stored."""
+"""The leading eigenpairs of the RBF kernel matrix, which is stored only if it is small."""
 
 from typing import Any
 

@@ -125,3 +125,17 @@ def test_wide_rows_against_themselves(dtype, metric):
     table = pairwise_distances(X, metric=metric)
     assert np.array_equal(table, table.T)
     assert_allclose(table, cdist(X, X, metric), rtol=100 * np.finfo(dtype).eps, atol=1e-15)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation", "mahalanobis"])
+def test_a_few_rows_are_exactly_zero_from_themselves_in_a_large_table(dtype, metric):
+    X = hard_table("plain", (30_000, 41), dtype)
+    assert not pairwise_distances(X, X[:20], metric).diagonal().any()
+    assert not pairwise_distances(X[:20], X, metric).diagonal().any()
+
+
+def test_near_duplicates_within_one_table_keep_their_digits(backend):
+    X = hard_table("plain", (40, 6), np.float32)
+    X[7] = X[30] * (1 + np.float32(1e-4) * np.arange(6, dtype=np.float32))
+    got = host(pairwise_distances(backend.put(X), metric="cosine"))
+    assert_allclose(got, cdist(X, X, "cosine"), rtol=1e-4, atol=1e-15)

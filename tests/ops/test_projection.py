@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpuclust._ops.projection import directions, project
+from gpuclust._ops.projection import project
+from gpuclust._ops.sphere import directions
 from tests.support import hard_table, host
 
 

@@ -29,8 +29,7 @@ def plain_problem(task: Task) -> Problem:
 
 def mean_square(problem: Problem, values: Any) -> float:
     """A score for a result that is a number or an array."""
-    values = to_host(values) if hasattr(values, "shape") else values
-    return float(np.mean(np.square(values, dtype=float)))
+    return float(np.mean(np.square(to_host(values), dtype=float)))
 
 
 class Family(NamedTuple):

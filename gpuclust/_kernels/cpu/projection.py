@@ -1,15 +1,12 @@
-"""Rows are centred or scaled as they are read, so no copy of them is made on the way."""
-
-import math
-from typing import Any
+"""Rows are centred as they are packed, so each is read once."""
 
 import numpy as np
 
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import simd, tiles
-from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
+from gpuclust._kernels.cpu.compiler import aligned, frozen, kernel, round_up
 from gpuclust._kernels.cpu.queues import fetch_next_panel, line_up_next
-from gpuclust._kernels.cpu.simd import DOUBLES, LANES, lanes_for
+from gpuclust._kernels.cpu.simd import LANES, lanes_for
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 
@@ -55,32 +52,3 @@ def _fill_scores(
         for lane in range(min(lanes, stop - first)):
             for j in range(scores.shape[1]):
                 scores[np.uint64(first + lane), j] = spill[j, lane] + shift[j]
-
-
-def directions(points: Array) -> Array:
-    points, units = frozen(points), np.empty(points.shape, points.dtype)
-    span = balanced_span(len(points), 32 * (points.shape[1] + 8))
-    over_spans(lambda start, stop: _fill_directions(units, points, start, stop), len(points), span)
-    return units
-
-
-@kernel
-def _fill_directions(units: Array, points: Array, start: int, stop: int) -> None:
-    width = points.shape[1]
-    for i in range(start, stop):
-        unit, square = 1.0, _scaled_square(points, i, 1.0)
-        if not 2.0**-600 < square < 2.0**600:
-            unit = 2.0**-600 if square > 1 else 2.0**600
-            square = _scaled_square(points, i, unit)
-        scale = 1 / math.sqrt(square) if square else 0.0
-        for column in range(width):
-            units[i, column] = points[i, column] * unit * scale
-
-
-@inlined
-def _scaled_square(points: Array, i: int, unit: float) -> Any:
-    width, squares = points.shape[1], simd.zero_doubles()
-    for column in range(0, width, DOUBLES):
-        x = simd.load_doubles(points, i * width + column, width - column) * unit
-        squares = simd.fma(x, x, squares)
-    return simd.total(squares)

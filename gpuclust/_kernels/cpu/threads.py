@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 _LEAST_WORK = 1 << 22
 _MOST_WORK = 1 << 30
 _SPANS_PER_THREAD = 4
+VALUES_BETWEEN_INTERRUPTS = 1 << 28  # the like for one call of a sequential loop
 _alone = ContextVar("alone", default=False)
 
 

@@ -7,7 +7,7 @@ from gpuclust._kernels.gpu.compiler import jit
 
 
 def depth_step(width: int, most: int) -> int:
-    """How many columns to take at a time. tl.tensor cores need at least 16."""
+    """How many columns to take at a time. Tensor cores need at least 16."""
     return int(min(most, max(16, triton.next_power_of_2(width))))
 
 

@@ -1,0 +1,36 @@
+"""LVQ's prototypes, and the batch form of its rule."""
+
+from typing import NamedTuple
+
+from gpuclust._backend import Array, namespace, squared_lengths
+from gpuclust._job import Job
+from gpuclust._ops.group_sums import group_sums
+from gpuclust.prototypes import assignment
+
+
+class Codebook(NamedTuple):
+    points: Array  # float64, on the host like the rest
+    classes: Array  # indexes into classes_
+    homes: Array
+    leash: float
+
+
+def batch_step(job: Job, codes: Array, book: Codebook, rate: float, fade: float) -> Array:
+    """The mean of a prototype's moves, taken as far as that many single moves would go."""
+    xp, count = namespace(codes), book.points.shape[0]
+    winners = job.rows.map(assignment.labels, job.take(book.points))
+    sides = xp.where(xp.take(book.classes, winners) == codes, winners, winners + count)
+    sums = group_sums(job.X, sides, xp.concat([book.points] * 2), job.weights)
+    pull = sums.offsets[:count, :] - sums.offsets[count:, :]
+    won = (sums.weights[:count] + sums.weights[count:])[:, None]
+    reach = fade * (1 - (1 - rate) ** (won * (job.rows.shape[0] / job.summary.weight)))
+    strayed = book.points + reach * pull / xp.where(won > 0, won, 1.0) - book.homes
+
+    def radii(offsets: Array) -> Array:
+        return xp.sqrt(squared_lengths(offsets))[:, None]
+
+    # Only pushes are held back: a prototype that wins mostly right rows goes where they are.
+    pushed = (sums.weights[count:] > sums.weights[:count])[:, None]
+    most = xp.maximum(radii(book.points - book.homes), book.leash)
+    held = pushed & (radii(strayed) > most)
+    return book.homes + strayed * xp.where(held, most / xp.where(held, radii(strayed), 1.0), 1.0)
