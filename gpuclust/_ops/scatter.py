@@ -9,6 +9,7 @@ from gpuclust._backend import (
 from gpuclust._ops.chunked import sum_of_chunks
 
 _GRAM_ROWS = 2048  # fewer would spend the time on adding up d x d matrices
+_HUGE = 1500  # columns past which threads share one product, rather than each hold a matrix
 
 
 def scatter(
@@ -28,7 +29,8 @@ def scatter(
         return as_float64(gaps.T @ gaps)
 
     runs = (slice(start, min(start + _GRAM_ROWS, n_rows)) for start in range(0, n_rows, _GRAM_ROWS))
-    return sum_of_chunks(of_chunk, chunks(n_rows, width, X, _GRAM_ROWS) if in_float64 else runs, X)
+    parts = chunks(n_rows, width, X, _GRAM_ROWS) if in_float64 else runs
+    return sum(map(of_chunk, parts)) if width > _HUGE else sum_of_chunks(of_chunk, parts, X)
 
 
 def scatter_times(X: Array, mean: Array, weights: Array | None, V: Array) -> Array:

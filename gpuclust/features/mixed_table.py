@@ -1,8 +1,10 @@
 """The columns of a table that mixes numbers with categories."""
 
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import array_api_compat as compat
 import narwhals.stable.v2 as nw
@@ -16,7 +18,8 @@ from gpuclust.metrics.labels import factorise, missing
 _KINDS_OF_MISSING = ("NoneType", "NAType", "NaTType")
 
 
-class Column(NamedTuple):
+@dataclass
+class Column:
     name: str
     values: Array
     is_numeric: bool
@@ -36,6 +39,7 @@ class Column(NamedTuple):
             raise ValueError(f"Column {self.name!r} contains infinity.")
         return numbers
 
+    @cached_property
     def categories(self) -> tuple[list[Any], Array]:
         """The distinct values, with None last for all missing ones, and each row's index there."""
         names, codes = factorise(self.values)

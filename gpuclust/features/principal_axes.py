@@ -28,7 +28,7 @@ from gpuclust.spectral.eigensolver import Operator, block_size, davidson
 _ANCHOR_ROWS = 64
 _FEW_AXES, _LARGE_EIGH, _THREADED_EIGH = 100, 400, 1500
 _USUAL_PRODUCTS = 20
-_WIDE = 256  # columns from which a pass for the mean and one of BLAS beat a single fused pass
+_WIDE = 48  # columns from which a pass for the mean and one of BLAS beat a single fused pass
 # A sum of squares keeps about four digits down to this many eps of the largest.
 _RELIABLE = 1e3
 

@@ -74,10 +74,22 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each category's vector, with the classes ``y`` as groups if they are given."""
-        one_of("backend", self.backend, BACKENDS)
+        return self._learn(X, read_columns(X), y)
+
+    def transform(self, X: Any) -> Array:
+        """Float64 columns, in the order of the ones that they come from."""
+        check_is_fitted(self, "encodings_")
+        return self._encoded(X, read_columns(X))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """`fit` and then `transform`, with the categories looked up only once."""
         columns = read_columns(X)
+        return self._learn(X, columns, y)._encoded(X, columns)
+
+    def _learn(self, X: Any, columns: list[Column], y: Any) -> Self:
+        one_of("backend", self.backend, BACKENDS)
         nominal, n_rows = self._nominal_flags(columns), len(columns[0].values)
-        coded = [column.categories() for column, flag in zip(columns, nominal, strict=True) if flag]
+        coded = [column.categories for column, flag in zip(columns, nominal, strict=True) if flag]
         numbers = [
             column.numbers() for column, flag in zip(columns, nominal, strict=True) if not flag
         ]
@@ -111,10 +123,7 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
         self.scales_ = scales if self.standardize else np.ones_like(scales)
         return self
 
-    def transform(self, X: Any) -> Array:
-        """Float64 columns, in the order of the ones that they come from."""
-        check_is_fitted(self, "encodings_")
-        columns = read_columns(X)
+    def _encoded(self, X: Any, columns: list[Column]) -> Array:
         validate_data(self, X, reset=False, skip_check_array=True)
         width = np.where(self.nominal_, len(self.groups_), 1).sum()
         size = 16 * width * len(columns[0].values)
@@ -124,7 +133,7 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
         parts = []
         for column, is_nominal in zip(columns, self.nominal_, strict=True):
             if is_nominal:
-                (known, vectors), (names, codes) = next(encodings), column.categories()
+                (known, vectors), (names, codes) = next(encodings), column.categories
                 places = {name: place for place, name in enumerate(known)}
                 vectors = np.vstack([vectors, self.group_shares_])
                 parts.append(vectors[[places.get(name, -1) for name in names]][codes])

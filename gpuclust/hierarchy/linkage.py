@@ -5,7 +5,15 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, central_point, constant, read
+from gpuclust._backend import (
+    Array,
+    as_float64,
+    central_point,
+    constant,
+    read,
+    serial_blas,
+    with_fewest_rows,
+)
 from gpuclust._checks import count_rows, one_of
 from gpuclust._job import Job, start_job
 from gpuclust._ops.distances import EUCLIDEAN, require_table
@@ -20,6 +28,8 @@ from gpuclust.hierarchy.stores import Centres, Table
 from gpuclust.metrics.embedded import Embedded
 from gpuclust.metrics.metric import Metric, resolve
 from gpuclust.metrics.precomputed import check_distances, check_symmetric
+
+_MANY_COLUMNS = 256
 
 
 def linkage(
@@ -127,8 +137,7 @@ def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> 
     X = xp.take(job.X, constant(rows, job.X), axis=0)
     X, squared = X if job.suits_float32 else as_float64(X), metric.gauge == EUCLIDEAN
     if rule.of_centres:
-        points = metric.embed(X, xp.float64)
-        found = agglomerate(Centres(rule, points - central_point(points)), sizes, progress)
+        found = agglomerate(Centres(rule, _compact(metric.embed(X, xp.float64))), sizes, progress)
     elif rule is LINKAGES["single"]:
         gauge, alone = metric.gauge._replace(finish="scale"), np.arange(len(rows), dtype=np.int32)
         found = spanning_edges(metric.embed(X), gauge, alone, progress)
@@ -138,6 +147,15 @@ def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> 
     return _joined(
         [duplicates, Merges(rows[firsts], rows[seconds], np.sqrt(costs) if squared else costs)]
     )
+
+
+def _compact(points: Array) -> Array:
+    """Centred, and if there are far more columns than rows, turned to need only as many."""
+    points = points - central_point(points)
+    if points.shape[1] < max(2 * points.shape[0], _MANY_COLUMNS):
+        return points
+    with serial_blas():
+        return with_fewest_rows(points.T).T
 
 
 def _half_table(X: Array, metric: Metric) -> Triangle:

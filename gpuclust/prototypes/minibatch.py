@@ -35,8 +35,9 @@ class Stream(NamedTuple):
 
     @classmethod
     def new(cls, centres: Array, counts: Array) -> "Stream":
-        """The first step looks for idle centres at once."""
-        return cls(as_float64(centres), counts, 0 * counts, math.inf)
+        """The first look for idle centres comes as soon as all should have won a row."""
+        head_start = (_IDLE_ROWS_PER_CLUSTER - _START_ROWS_PER_CLUSTER) * centres.shape[0]
+        return cls(as_float64(centres), counts, 0 * counts, head_start)
 
     def moved(self, move: Callable[[Array], Array]) -> "Stream":
         return Stream(
@@ -129,7 +130,10 @@ class MiniBatchKMeans(CentresEstimator):
         ):
             least_shift, n_rows = tol * job.summary.variance, job.rows.shape[0]
             size = min(whole_number("batch_size", self.batch_size), n_rows)
-            stream, memory = self._new_stream(job, rng), min(2 * size / (n_rows + 1), 1)
+            stream, memory = (
+                self._new_stream(job, rng, shown_whole=False),
+                min(2 * size / (n_rows + 1), 1),
+            )
             smoothed, lowest, stale, self.n_steps_ = 0.0, math.inf, 0, 0
             for batch in _batches(job.rows, size, rng):
                 stream, error, shift = self._step(stream, batch)
@@ -158,12 +162,13 @@ class MiniBatchKMeans(CentresEstimator):
             if resumes:
                 stream = self._stream.moved(job.site.put)
             else:
-                stream, self.n_steps_ = self._new_stream(job, as_generator(self.random_state)), 0
+                stream = self._new_stream(job, as_generator(self.random_state), shown_whole=True)
+                self.n_steps_ = 0
             self._keep(job, self._step(stream, Sample(job.X, job.weights), job.rows)[0])
             self.n_steps_ += 1
         return self
 
-    def _new_stream(self, job: Job, rng: np.random.Generator) -> Stream:
+    def _new_stream(self, job: Job, rng: np.random.Generator, shown_whole: bool) -> Stream:
         job.require_rows("n_clusters", self.n_clusters)
         usual = max(
             3 * whole_number("batch_size", self.batch_size),
@@ -179,7 +184,7 @@ class MiniBatchKMeans(CentresEstimator):
             )
             best = min(runs, key=lambda run: run.error)
             # The sample's rows count as seen, unless they are about to be shown again.
-            seen = size / job.rows.shape[0] * (size < job.rows.shape[0])
+            seen = size / job.rows.shape[0] if size < job.rows.shape[0] else float(not shown_whole)
             return Stream.new(best.following, seen * best.sums.weights)
         centres = as_float64(self._start(job, job.rows, rng))
         return Stream.new(centres, job.site.xp.zeros_like(centres[:, 0]))

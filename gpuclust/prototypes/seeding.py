@@ -13,7 +13,8 @@ from gpuclust._rows import Block, Rows, Sample
 from gpuclust.prototypes.assignment import errors
 
 _LEAST_POOL = 4096
-_POOL_PER_CENTRE = 16
+_POOL_PER_CENTRE = 8
+_ROWS_PER_VACANCY = 16
 # A pool stands in for all rows until new centres have cut its error to this share.
 _STALE_SHARE = 1 / 8
 
@@ -63,7 +64,7 @@ def refill(rows: Rows, centres: Array, empty: Array) -> Array:
     """Move the ``empty`` centres to the rows farthest from any centre, while there are any."""
     xp = namespace(centres)
     vacancies = xp.nonzero(empty)[0]
-    found = rows.fold(_farthest_rows, centres, _POOL_PER_CENTRE * vacancies.shape[0])
+    found = rows.fold(_farthest_rows, centres, _ROWS_PER_VACANCY * vacancies.shape[0])
     pool, squares = (xp.concat(parts) for parts in zip(*found, strict=True))
     filled = xp.asarray(centres, copy=True)
     for vacancy in map(int, read(*xp.unstack(vacancies))):

@@ -163,3 +163,31 @@ def test_a_table_too_large_names_the_linkages_that_fit():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         AgglomerativeClustering(**options).fit(np.triu(np.ones((3, 3)), 1))
+
+
+@pytest.mark.parametrize("method", ["ward", "centroid"])
+def test_far_more_columns_than_rows(backend, method):
+    X = hard_table("tight and apart", (40, 300), float)
+    assert_same_tree(linkage(backend.put(X), method), hierarchy.linkage(X, method))
+
+
+@pytest.mark.parametrize("method", OF_DISTANCES)
+@pytest.mark.parametrize("n_rows", [2, 70])
+def test_condensed_distances_on_any_backend(backend, engine, method, n_rows):
+    condensed = pdist(hard_table("plain", (n_rows, 3), float))
+    given = backend.put(condensed.copy())
+    assert_same_tree(linkage(given, method), hierarchy.linkage(condensed, method))
+    assert_array_equal(host(given), condensed)
+
+
+@pytest.mark.parametrize(
+    ("distances", "method", "message"),
+    [
+        ([1, -2, 3], "single", "negative"),
+        ([1, np.nan, 3], "single", "NaN"),
+        ([1, 2, 3], "ward", "rows"),
+    ],
+)
+def test_bad_condensed_distances(distances, method, message):
+    with pytest.raises(ValueError, match=message):
+        linkage(distances, method)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from sklearn import cluster
 
@@ -28,3 +29,14 @@ def test_an_idle_centre_is_put_to_use(backend):
     X, truth = blobs([[0, 0], [50, 0]], 50, 1)
     model = MiniBatchKMeans(2, init=[[20, 0], [0, 900]], random_state=0).fit(backend.put(X))
     assert_same_partition(model.labels_, truth)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_batches_that_miss_most_centres_do_not_undo_a_good_start(given):
+    centres = 30 * np.indices((15, 20)).reshape(2, -1).T
+    X, truth = blobs(centres, 12, 1)
+    model = MiniBatchKMeans(
+        300, init=centres if given else "k-means++", batch_size=128, random_state=0
+    )
+    assert_same_partition(model.fit_predict(X), truth)
+    assert model.inertia_ < 1.1 * ((X - centres[truth]) ** 2).sum()

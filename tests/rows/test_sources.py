@@ -168,3 +168,10 @@ def test_blocks_on_a_gpu(source, name, monkeypatch):
     assert_allclose(
         getattr(there, attribute), getattr(clone(model).fit(rows), attribute), atol=1e-4
     )
+
+
+def test_relocation_on_a_sample_of_sorted_blocks():
+    X, truth = blobs(50 * np.eye(4), 9000, 1)
+    X, truth = X[np.argsort(truth)], np.sort(truth)
+    model = gpuclust.KMeans(4, init="random", random_state=0).fit(da.from_array(X, chunks=5000))
+    assert_same_partition(model.labels_, truth)
