@@ -5,9 +5,8 @@ import platform
 from importlib.metadata import version
 
 import gpuclust
-from gpuclust._backend import gpu
+from gpuclust._backend import gpu, thread_count
 from gpuclust._backend.placement import GPU_WORTHY_WORK
-from gpuclust._kernels.cpu.threads import thread_count
 from gpuclust._ops.forms import has_triton
 
 

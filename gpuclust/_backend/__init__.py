@@ -17,13 +17,12 @@ from gpuclust._backend.arrays import (
     squared_lengths,
     to_host,
 )
+from gpuclust._backend.cores import core_count, serial_blas, thread_count
 from gpuclust._backend.fallback import fall_back, warn
 from gpuclust._backend.linalg import (
     cholesky,
     inverse_of_lower,
     largest_eigenpairs,
-    serial_blas,
-    thread_pools,
     with_fewest_rows,
 )
 from gpuclust._backend.memory import free_host_bytes, require_memory
@@ -39,6 +38,7 @@ __all__ = [
     "cholesky",
     "chunks",
     "constant",
+    "core_count",
     "device_array",
     "dots",
     "fall_back",
@@ -55,7 +55,7 @@ __all__ = [
     "serial_blas",
     "spaced_rows",
     "squared_lengths",
-    "thread_pools",
+    "thread_count",
     "to_host",
     "warn",
     "with_fewest_rows",

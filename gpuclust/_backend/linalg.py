@@ -1,47 +1,16 @@
-"""Where the backends' linear algebra differs: how it fails, its threads and its shortcuts."""
+"""Where the backends' linear algebra differs: how it fails, and its shortcuts."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import cache
-from threading import Lock
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 import scipy.linalg
-from threadpoolctl import ThreadpoolController
 
 from gpuclust._backend.arrays import Array, is_host, namespace
 
 _ROWS_PER_FEW_PAIRS = 8  # for a smaller share of the eigenpairs, finding only those is faster
 _SIDE_TO_LOOP = 12  # from which a call of LAPACK for each matrix beats one general inverse of all
-_lock, _limit, _users = Lock(), ExitStack(), 0
-
-
-@cache
-def thread_pools() -> Any:
-    return ThreadpoolController()
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """For small host algebra between passes over the rows.
-
-    BLAS threads would make its rounding depend on their number, and would go on spinning while
-    the next pass needs their cores. The limit is process-wide, so the last user lifts it.
-    """
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(thread_pools().limit(limits=1, user_api="blas"))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
 
 
 def cholesky(matrices: Array) -> Array | None:

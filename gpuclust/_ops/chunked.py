@@ -1,6 +1,7 @@
 """Array code over chunks of rows, which on the host run on several threads."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from contextvars import copy_context
 from typing import Any
 
@@ -18,7 +19,8 @@ def by_rows(
     ``values_each`` is the width of its temporaries, if not that of X.
     """
     xp, parts = namespace(X), list(chunks(X.shape[0], values_each or X.shape[1], X))
-    first = function(X[parts[0], :])
+    with serial_blas() if len(parts) > 1 else nullcontext():
+        first = function(X[parts[0], :])
     result = xp.empty((X.shape[0], *first.shape[1:]), dtype=dtype, device=X.device)
 
     def fill(part: slice) -> None:
@@ -45,9 +47,10 @@ def _spread(
     if len(parts) == 1 or not is_host(like):
         return list(task(parts))
     context = copy_context()  # np.errstate is in it
+
+    def run(start: int, stop: int) -> Any:
+        with serial_blas():
+            return context.copy().run(task, parts[start:stop])
+
     with serial_blas():
-        return runner(
-            lambda start, stop: context.copy().run(task, parts[start:stop]),
-            len(parts),
-            min(_CHUNKS_TO_A_SPAN, 1 + len(parts) // 8),
-        )
+        return runner(run, len(parts), min(_CHUNKS_TO_A_SPAN, 1 + len(parts) // 8))

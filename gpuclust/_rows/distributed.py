@@ -17,7 +17,6 @@ import dask.array as da
 import numpy as np
 
 from gpuclust._backend import Array, Placement, place, serial_blas, to_host
-from gpuclust._kernels.cpu.threads import one_thread
 from gpuclust._ops.forms import note_forms, pair_work, watch_forms
 from gpuclust._rows.block import Block, Statistics
 from gpuclust._rows.blocked import BlockedRows, Change, prepared
@@ -140,7 +139,7 @@ def _run(X: Array, weights: Array | None, labels: Array | None, parcel: _Parcel)
     errand: _Errand = parcel.content
     site = place(X, errand.backend, pair_work(len(X), errand.meetings, X.shape[1]))
     # The scheduler already gives every core a task.
-    with one_thread(), serial_blas(), site.active(), watch_forms() as forms:
+    with serial_blas(own_threads=1), site.active(), watch_forms() as forms:
         X = site.put(X if compat.is_cupy_array(X) else np.ascontiguousarray(X))
         block = prepared(X, weights, labels, errand.changes, errand.checked)
         result = errand.function(block, *_moved(errand.args, site.put))

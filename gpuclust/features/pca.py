@@ -135,7 +135,9 @@ class PCA(Transformer, Estimator):
     @contextmanager
     def _fitted_on(self, X: Any, sample_weight: Any) -> Iterator[Job]:
         meetings = (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1
-        with self._fitting(X, sample_weight, meetings, in_blocks=True, check_values=False) as job:
+        with self._fitting(
+            X, sample_weight, meetings, in_blocks=True, check_values=False, threaded_blas=True
+        ) as job:
             self._learn(job)
             yield job
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, cholesky, inverse_of_lower, namespace, serial_blas
+from gpuclust._backend import Array, cholesky, inverse_of_lower, namespace
 from gpuclust._rows.columns import Columns
 
 
@@ -37,9 +37,8 @@ class Kind(NamedTuple):
             return 1 / xp.sqrt(covariances)
         # Through correlations, so that columns in very different units lose no digits.
         scales = 1 / xp.sqrt(self.variances(covariances))[..., None]
-        with serial_blas():
-            lower = cholesky(covariances * scales * scales.mT)
-            return None if lower is None else scales * inverse_of_lower(lower).mT
+        lower = cholesky(covariances * scales * scales.mT)
+        return None if lower is None else scales * inverse_of_lower(lower).mT
 
 
 KINDS = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, constant, namespace, read, serial_blas, to_host
+from gpuclust._backend import Array, as_float64, constant, namespace, read, to_host
 from gpuclust._job import Job
 from gpuclust._progress import Progress, silent
 from gpuclust._rows import Rows
@@ -62,11 +62,8 @@ def principal_plane(rows: Rows, grid: Grid, rng: np.random.Generator) -> Array:
     """Units spread over the two principal axes of a sample, the grid's longer side on the first."""
     X, weights = map(to_host, rows.draw(_PLANE_ROWS, rng))
     shares, anchor = weights / weights.sum(), X[weights.argmax()].astype(float)
-    with serial_blas():
-        mean = anchor + shares @ (X - anchor)
-        _, deviations, axes = np.linalg.svd(
-            (X - mean) * np.sqrt(shares)[:, None], full_matrices=False
-        )
+    mean = anchor + shares @ (X - anchor)
+    _, deviations, axes = np.linalg.svd((X - mean) * np.sqrt(shares)[:, None], full_matrices=False)
     axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
     places = grid.positions()[:: -1 if grid.n_columns > grid.n_rows else 1][: len(axes)]
     places = (places - places.mean(axis=1, keepdims=True)) / (

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend import Array, as_float64, constant, require_memory, serial_blas, to_host
+from gpuclust._backend import Array, as_float64, constant, require_memory, to_host
 from gpuclust._checks import Seed, as_generator, one_of, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
@@ -128,13 +128,10 @@ class ScatterClustering(ClusterMixin, Estimator):
         sample = ResidentRows(*everything).draw(size, rng)
         rows, unit = ResidentRows(*sample), np.eye(len(axes))
         finders = [rough_centres] + [kmeans_plus_plus] * (whole_number("n_init", self.n_init) - 1)
-        with serial_blas():
-            trials = (
-                search.descend(sample, to_host(find(rows, count, rng)), unit) for find in finders
-            )
-            best = min(trials, key=lambda trial: trial.loss)
-            if points.shape[0] > size:
-                best = search.descend(everything, best.means, best.metric)
+        trials = (search.descend(sample, to_host(find(rows, count, rng)), unit) for find in finders)
+        best = min(trials, key=lambda trial: trial.loss)
+        if points.shape[0] > size:
+            best = search.descend(everything, best.means, best.metric)
 
         with np.errstate(divide="ignore", over="ignore"):
             log_determinant = np.log(best.strengths).sum() + log_total

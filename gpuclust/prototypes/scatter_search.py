@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, constant, namespace, serial_blas, to_host
+from gpuclust._backend import Array, constant, namespace, to_host
 from gpuclust._job import Job
 from gpuclust._ops.projection import project
 from gpuclust._ops.scatter import scatter
@@ -40,16 +40,15 @@ def whitening(job: Job) -> Whitening:
         job.summary.mean
     )
     noise = max(1e-12, (16 * float(job.site.xp.finfo(job.X.dtype).eps)) ** 2)
-    with serial_blas():
-        values, vectors = np.linalg.eigh(total * inverse_scales * inverse_scales[:, None])
-        spanned = values > noise * values[-1]
-        if not spanned.any():
-            return Whitening(np.zeros((1, len(scales))), -np.inf)
-        axes = (vectors[:, spanned] / np.sqrt(values[spanned])).T * inverse_scales
-        rotation, triangle = np.linalg.qr(
-            axes @ sample.T @ rng.standard_normal((len(sample), len(axes)))
-        )
-        axes = (rotation * np.where(triangle.diagonal() < 0, -1, 1)).T @ axes
+    values, vectors = np.linalg.eigh(total * inverse_scales * inverse_scales[:, None])
+    spanned = values > noise * values[-1]
+    if not spanned.any():
+        return Whitening(np.zeros((1, len(scales))), -np.inf)
+    axes = (vectors[:, spanned] / np.sqrt(values[spanned])).T * inverse_scales
+    rotation, triangle = np.linalg.qr(
+        axes @ sample.T @ rng.standard_normal((len(sample), len(axes)))
+    )
+    axes = (rotation * np.where(triangle.diagonal() < 0, -1, 1)).T @ axes
     return Whitening(
         axes, float(np.log(values[spanned]).sum() + 2 * np.log(scales[scales > 0]).sum())
     )

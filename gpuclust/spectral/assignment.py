@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.linalg import qr
 
-from gpuclust._backend import Array, constant, namespace, serial_blas, to_host
+from gpuclust._backend import Array, constant, namespace, to_host
 from gpuclust._ops.distances import Gauge
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.sphere import directions
@@ -43,10 +43,9 @@ def by_kmeans(coordinates: Array, count: int, rng: np.random.Generator) -> Array
 def by_pivoted_qr(coordinates: Array) -> Array:
     """Turn the axes toward the most independent rows (Damle, Minden and Ying, 2019)."""
     rows = to_host(coordinates)
-    with serial_blas():
-        pivots = qr(rows.T, mode="r", pivoting=True)[1][: rows.shape[1]]
-        left, _, right = np.linalg.svd(rows[pivots].T)
-        return np.argmax(np.abs(rows @ (left @ right)), axis=1).astype(np.int32)
+    pivots = qr(rows.T, mode="r", pivoting=True)[1][: rows.shape[1]]
+    left, _, right = np.linalg.svd(rows[pivots].T)
+    return np.argmax(np.abs(rows @ (left @ right)), axis=1).astype(np.int32)
 
 
 def best_threshold(vector: Array, affinity: Operator) -> float:

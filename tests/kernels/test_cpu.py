@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from joblib import Parallel, delayed
 from sklearn.base import clone
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpuclust
 from gpuclust import FuzzyCMeans, GaussianMixture, KMeans
@@ -183,3 +183,25 @@ def test_rows_times_centres_beyond_int32():
     assert len(X) * len(centres) > 2**31
     labels = KMeans(len(centres), init=centres).fit(X).labels_
     assert np.array_equal(labels, np.arange(len(X)) % len(centres))
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_a_fit_keeps_blas_off_its_cores_and_then_frees_it():
+    X, seen = hard_table("plain", (500, 3), np.float64), []
+    before = blas_threads(), threads.thread_count()
+
+    def start(X, count, random_state):
+        seen.append((blas_threads(), threads.thread_count()))
+        return X[:count]
+
+    def fit(_):
+        KMeans(3, init=start, backend="numpy").fit(X)
+        return threads.thread_count()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(fit, range(9))) == {before[1]}
+    assert seen == [({1}, before[1])] * 9
+    assert (blas_threads(), threads.thread_count()) == before

@@ -5,17 +5,13 @@ workqueue layer aborts when called from several threads.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
-import joblib
-
-from gpuclust._backend import thread_pools
+from gpuclust._backend import core_count, thread_count
 
 Result = TypeVar("Result")
 
@@ -25,37 +21,11 @@ _LEAST_WORK = 1 << 22
 _MOST_WORK = 1 << 30
 _SPANS_PER_THREAD = 4
 VALUES_BETWEEN_INTERRUPTS = 1 << 28  # the like for one call of a sequential loop
-_alone = ContextVar("alone", default=False)
-
-
-@cache
-def _limits() -> tuple[int, list[Any]]:
-    pools = thread_pools()
-    chosen = pools.select(user_api="openmp").lib_controllers or pools.lib_controllers
-    return joblib.cpu_count(), chosen
-
-
-def thread_count() -> int:
-    """Follows OpenMP's limit, which ``OMP_NUM_THREADS``, threadpoolctl and joblib all set."""
-    if _alone.get():
-        return 1
-    cores, pools = _limits()
-    return int(min([cores, *(pool.num_threads or cores for pool in pools)]))
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """For a caller that runs on every core already."""
-    token = _alone.set(True)
-    try:
-        yield
-    finally:
-        _alone.reset(token)
 
 
 @cache
 def _executor() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_limits()[0], thread_name_prefix="gpuclust")
+    return ThreadPoolExecutor(core_count(), thread_name_prefix="gpuclust")
 
 
 if hasattr(os, "register_at_fork"):
