@@ -4,6 +4,9 @@ The expansion is one matrix product, which is why the portable forms use it. It 
 points are close to each other and far from the origin.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from gpuclust._backend import Array, as_float64, chunks, namespace, squared_lengths
 
 _TINY_TABLE = 1 << 14
@@ -22,11 +25,19 @@ def all_exact_squares(X: Array, Y: Array) -> Array:
 
 def exact_squares(X: Array, Y: Array, wanted: Array) -> Array:
     """``all_exact_squares(X, Y)[wanted]``, without computing the other entries."""
+    return of_pairs(
+        lambda x, y: squared_lengths(as_float64(x) - y), X, Y, wanted, namespace(X).float64
+    )
+
+
+def of_pairs(
+    function: Callable[[Array, Array], Array], X: Array, Y: Array, wanted: Array, dtype: Any
+) -> Array:
+    """``function`` of the row of X and the row of Y, for each ``wanted`` entry of their table."""
     xp = namespace(X)
     cells = xp.nonzero(xp.reshape(wanted, (-1,)))[0]  # much faster than in two dimensions
     rows, columns = cells // Y.shape[0], cells % Y.shape[0]
-    squares = xp.empty(rows.shape, dtype=xp.float64, device=X.device)
+    values = xp.empty(rows.shape, dtype=dtype, device=X.device)
     for part in chunks(rows.shape[0], X.shape[1], X):
-        gaps = as_float64(xp.take(X, rows[part], axis=0)) - xp.take(Y, columns[part], axis=0)
-        squares[part] = squared_lengths(gaps)
-    return squares
+        values[part] = function(xp.take(X, rows[part], axis=0), xp.take(Y, columns[part], axis=0))
+    return values

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gpuclust._backend import Array, chunks, namespace, squared_lengths
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.distances import distances, finished
-from gpuclust._ops.expansion import exact_squares
+from gpuclust._ops.expansion import exact_squares, of_pairs
 from gpuclust.metrics.metric import Metric
 
 # A squared distance below this share of |x|^2 feels the rounding of x, by its bits.
@@ -43,11 +43,18 @@ class Embedded(NamedTuple):
         diagonal = xp.count_nonzero(floors > 0) if others is self else 0  # its zeros are right
         if xp.count_nonzero(spoilt) == diagonal:
             return
-        i, j = (xp.nonzero(xp.any(spoilt, axis=axis))[0] for axis in (1, 0))
-        X, Y = xp.take(self.rows[part, :], i, axis=0), xp.take(others.rows, j, axis=0)
-        wanted = xp.take(xp.take(spoilt, j, axis=1), i, axis=0)
-        squares = exact_squares(self.metric.embed(X), self.metric.embed(Y), wanted)
-        # A matrix product can round equal rows differently.
-        squares = xp.where(exact_squares(X, Y, wanted) == 0, 0.0, squares)
-        entries[spoilt] = xp.astype(finished(squares, gauge), table.dtype)
+        if table.dtype == xp.float64:  # a second try would find the same zeros
+            spoilt &= entries > 0
+        # Equal rows are the usual cause, and a matrix product may have rounded them differently.
+        entries[spoilt] = 0
+        differ = of_pairs(
+            lambda x, y: xp.any(x != y, axis=1), self.rows[part, :], others.rows, spoilt, xp.bool
+        )
+        spoilt[xp.asarray(spoilt, copy=True)] = differ
+        if xp.any(spoilt):
+            i, j = (xp.nonzero(xp.any(spoilt, axis=axis))[0] for axis in (1, 0))
+            X, Y = xp.take(self.rows[part, :], i, axis=0), xp.take(others.rows, j, axis=0)
+            wanted = xp.take(xp.take(spoilt, j, axis=1), i, axis=0)
+            squares = exact_squares(self.metric.embed(X), self.metric.embed(Y), wanted)
+            entries[spoilt] = xp.astype(finished(squares, gauge), table.dtype)
         table[part, :] = entries

@@ -17,6 +17,8 @@ _POOL_PER_CENTRE = 8
 _ROWS_PER_VACANCY = 16
 # A pool stands in for all rows until new centres have cut its error to this share.
 _STALE_SHARE = 1 / 8
+# Late centres hardly change each other's chances, so their trials are drawn together.
+_CENTRES_PER_EXTRA, _ROUND_ENTRIES, _OUTDATED_SHARE = 32, 1 << 20, 7 / 8
 
 
 def random_rows(rows: Rows, n_clusters: int, rng: np.random.Generator) -> Array:
@@ -41,23 +43,36 @@ def kmeans_plus_plus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> A
         squares = paired_squares(pool.X, so_far, nearest(pool.X, so_far))
         (error,) = read(dots(squares, pool.weights))
         stale = _STALE_SHARE * error if rows.shape[0] > pool_size else 0.0
+        most_together = 1 + _ROUND_ENTRIES // (n_trials * squares.shape[0])
         while len(centres) < n_clusters and error >= stale:
-            centre, squares, error = _best_trial(pool, squares, 1 - rng.random(n_trials))
-            centres.append(centre)
+            together = min(1 + len(centres) // _CENTRES_PER_EXTRA, n_clusters - len(centres))
+            draws = 1 - rng.random((min(together, most_together), n_trials))
+            chosen, squares, error = _best_trials(pool, squares, error, draws)
+            centres += chosen
     return xp.concat(centres)
 
 
-def _best_trial(pool: Sample, squares: Array, draws: Array) -> tuple[Array, Array, float]:
-    """The drawn row that lowers the error most; and the pool's squares and error with it."""
-    xp = namespace(squares)
-    trials = xp.take(pool.X, pick(squares * pool.weights, draws), axis=0)
-    lowered = as_float64(distances(trials, pool.X))
-    lowered *= lowered
-    lowered = xp.minimum(lowered, squares)
-    totals = dots(lowered, pool.weights)
-    best = xp.argmin(totals, keepdims=True)
-    (error,) = read(xp.min(totals))
-    return xp.take(trials, best, axis=0), xp.take(lowered, best, axis=0)[0, :], error
+def _best_trials(
+    pool: Sample, squares: Array, error: float, draws: Array
+) -> tuple[list[Array], Array, float]:
+    """For each line of draws, the row that lowers the error most; and the new squares and error.
+
+    The lines share one pass over the pool, and are used until their chances are out of date.
+    """
+    xp, n_trials, outdated = namespace(squares), draws.shape[1], _OUTDATED_SHARE * error
+    trials = xp.take(pool.X, pick(squares * pool.weights, draws.ravel()), axis=0)
+    table, chosen = distances(trials, pool.X), []
+    for first in range(0, draws.size, n_trials):
+        lowered = as_float64(table[first : first + n_trials, :])
+        lowered *= lowered
+        lowered = xp.minimum(lowered, squares)
+        totals = dots(lowered, pool.weights)
+        best, (error,) = xp.argmin(totals, keepdims=True), read(xp.min(totals))
+        chosen.append(xp.take(trials, first + best, axis=0))
+        squares = xp.take(lowered, best, axis=0)[0, :]
+        if error < outdated:
+            break
+    return chosen, squares, error
 
 
 def refill(rows: Rows, centres: Array, empty: Array) -> Array:

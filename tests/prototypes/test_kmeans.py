@@ -130,6 +130,13 @@ def test_any_width(backend, width):
     assert_same_partition(model.labels_, truth)
 
 
+def test_seeding_in_rounds_gives_each_far_cluster_one_centre(backend):
+    grid = 1e4 * np.indices((12, 12)).reshape(2, -1).T
+    X, truth = blobs(grid, 4, 1)
+    model = KMeans(len(grid), algorithm="lloyd", random_state=0).fit(backend.put(X))
+    assert_same_partition(host(model.labels_), truth)
+
+
 def test_seeding_finds_a_lone_far_row_among_many(backend):
     X = np.r_[hard_table("plain", (30_000, 2), float), [[1e5, 0]]]
     with pytest.warns(ConvergenceWarning):
