@@ -15,7 +15,6 @@ from benchmarks.survey.calls import CALLS, Case, Contenders
 from benchmarks.survey.tables import TABLES, Table
 from gpuclust._bench.timing import race
 
-_SECONDS = 0.6  # a call gets as many rows as its slowest contender can do in about this time
 _NOTICEABLE_SECONDS = 0.05
 _CLOSE_RATIO = 1.5  # below it, one timing is not enough
 
@@ -46,7 +45,7 @@ def survey(name: str, table: Table, calls: list[str]) -> Iterator[Result]:
     whole, cases = table.make(), {}
     width = whole.shape[1]
     for call in calls:
-        n_rows = CALLS[call].affordable_rows(_SECONDS, len(whole), width, table.k)
+        n_rows = CALLS[call].affordable_rows(table.seconds, len(whole), width, table.k)
         if n_rows < min(len(whole), 100):
             continue
         if n_rows not in cases:
@@ -58,7 +57,7 @@ def survey(name: str, table: Table, calls: list[str]) -> Iterator[Result]:
             result = Result(name, call, shape, *_seconds(contenders, rounds=1))
             if result.ratio < _CLOSE_RATIO and result.seconds > _NOTICEABLE_SECONDS / 2:
                 result = Result(name, call, shape, *_seconds(contenders, rounds=5))
-        except ValueError as error:  # scikit-learn's mixtures, on heavy tails and duplicates
+        except ValueError as error:  # such as scikit-learn's mixtures, on heavy tails
             print(f"| {call} | {name}, {shape} | refused: {str(error)[:60]} | | |")
             continue
         yield result

@@ -16,6 +16,7 @@ class Table(NamedTuple):
     make: Callable[[], Array]
     k: int
     layout: Callable[[Array], Any] = np.ascontiguousarray
+    seconds: float = 0.6  # a call gets as many rows as its slowest contender does in this time
 
 
 def _plain(kind: str, n_rows: int, width: int, k: int, dtype: str) -> Table:
@@ -54,4 +55,13 @@ TABLES = {
     "sorted": Table(_sorted, 30),
     "heavy tails": Table(_heavy_tails, 15),
     "pixels": Table(lambda: load_sample_image("china.jpg").reshape(-1, 3), 64),
+    # On these even a single pass takes a noticeable time.
+    "large, 384 columns": _plain("embedding", 400_000, 384, 50, "f4")._replace(seconds=3),
+    "large, 2,000 columns": _plain("embedding", 60_000, 2000, 10, "f4")._replace(seconds=3),
+    "large, Polars": _plain("noise", 6_000_000, 7, 9, "f4")._replace(
+        layout=pl.DataFrame, seconds=3
+    ),
+    "large, pandas": _plain("blobs", 3_000_000, 19, 15, "f8")._replace(
+        layout=pd.DataFrame, seconds=3
+    ),
 }

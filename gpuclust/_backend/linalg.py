@@ -11,20 +11,18 @@ from gpuclust._backend.arrays import Array, is_host, namespace
 
 _ROWS_PER_FEW_PAIRS = 8  # for a smaller share of the eigenpairs, finding only those is faster
 _SIDE_TO_LOOP = 12  # from which a call of LAPACK for each matrix beats one general inverse of all
+_SIDE_TO_HALVE = 96  # products beat that call, and unlike it let other threads run
 
 
-def cholesky(matrices: Array) -> Array | None:
-    """The lower factors of a stack of matrices, or None if one is not positive definite."""
+def cholesky(matrices: Array) -> Array:
+    """The lower factors of a stack. Raises `LinAlgError` unless all are positive definite."""
     checking: AbstractContextManager[Any] = nullcontext()
     if compat.is_cupy_array(matrices):
         import cupyx
 
         checking = cupyx.errstate(linalg="raise")  # otherwise it gives garbage in silence
-    try:
-        with checking:
-            return namespace(matrices).linalg.cholesky(matrices)
-    except np.linalg.LinAlgError:
-        return None
+    with checking:
+        return namespace(matrices).linalg.cholesky(matrices)
 
 
 def largest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
@@ -43,6 +41,12 @@ def inverse_of_lower(factors: Array) -> Array:
     xp, side = namespace(factors), factors.shape[-1]
     if not is_host(factors) or side < _SIDE_TO_LOOP:
         return xp.tril(xp.linalg.inv(factors))
+    if side >= _SIDE_TO_HALVE:
+        head, tail, inverses = slice(side // 2), slice(side // 2, None), np.zeros_like(factors)
+        first, second = (inverse_of_lower(factors[..., half, half]) for half in (head, tail))
+        inverses[..., head, head], inverses[..., tail, tail] = first, second
+        inverses[..., tail, head] = -second @ (factors[..., tail, head] @ first)
+        return inverses
     inverses = factors.reshape(-1, side, side).copy()
     for matrix in inverses:
         scipy.linalg.lapack.dtrtri(matrix.T, overwrite_c=True)

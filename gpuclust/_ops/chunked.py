@@ -20,11 +20,11 @@ def by_rows(
     """
     xp, parts = namespace(X), list(chunks(X.shape[0], values_each or X.shape[1], X))
     with serial_blas() if len(parts) > 1 else nullcontext():
-        first = function(X[parts[0], :])
+        first = function(X[parts[0], ...])
     result = xp.empty((X.shape[0], *first.shape[1:]), dtype=dtype, device=X.device)
 
     def fill(part: slice) -> None:
-        values = first if part is parts[0] else function(X[part, :])
+        values = first if part is parts[0] else function(X[part, ...])
         # NumPy converts as it copies.
         result[part, ...] = values if is_host(X) else xp.astype(values, dtype, copy=False)
 

@@ -23,13 +23,13 @@ _SOFTENING = 0.2
 class Bernoullis:
     squares = Squares.NONE
 
-    def density(self, mixture: Mixture, like: Array) -> Density:
+    def density(self, mixture: Mixture) -> Density:
         """A 0/1 value is 0 or 1 away from the likelier one, so the density is quadratic in it."""
-        xp, ones = namespace(like), mixture.means
+        xp, ones = namespace(mixture.means), mixture.means
         rarer = xp.maximum(xp.minimum(ones, 1 - ones), _LEAST_PROBABILITY)
         log_odds = xp.maximum(xp.log1p(-rarer) - xp.log(rarer), 0.0)
         peaks = xp.sum(xp.log1p(-rarer), axis=1)
-        return Density.of(mixture, xp.round(ones), xp.sqrt(2 * log_odds), peaks, like)
+        return Density.of(mixture, xp.round(ones), xp.sqrt(2 * log_odds), peaks)
 
     def maximise(self, sums: SoftSums, anchors: Array, former: Mixture) -> Mixture:
         xp = namespace(anchors)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, cholesky, inverse_of_lower, namespace
+from gpuclust._backend import Array, cholesky, inverse_of_lower, is_host, namespace
+from gpuclust._ops.chunked import by_rows
 from gpuclust._rows.columns import Columns
 
 
@@ -28,17 +29,30 @@ class Kind(NamedTuple):
 
     def product(self, factors: Array) -> Array:
         """Precisions from their factors."""
-        return factors @ factors.mT if self.full else factors**2
+        return _each_matrix(lambda U: U @ U.mT, factors) if self.full else factors**2
 
     def precision_factors(self, covariances: Array) -> Array | None:
         """Upper triangular U with U U' the inverse; None unless all are positive definite."""
         xp = namespace(covariances)
         if not self.full:
             return 1 / xp.sqrt(covariances)
-        # Through correlations, so that columns in very different units lose no digits.
-        scales = 1 / xp.sqrt(self.variances(covariances))[..., None]
-        lower = cholesky(covariances * scales * scales.mT)
-        return None if lower is None else scales * inverse_of_lower(lower).mT
+        try:
+            return _each_matrix(_inverse_root, covariances).mT
+        except np.linalg.LinAlgError:
+            return None
+
+
+def _each_matrix(function: Callable[[Array], Array], matrices: Array) -> Array:
+    if matrices.ndim == 2 or not is_host(matrices):
+        return function(matrices)
+    return by_rows(function, matrices, matrices.dtype, matrices[0].size)
+
+
+def _inverse_root(covariances: Array) -> Array:
+    """Lower triangular. Through correlations, so that unlike units cost no digits."""
+    xp = namespace(covariances)
+    scales = 1 / xp.sqrt(xp.linalg.diagonal(covariances))[..., None]
+    return inverse_of_lower(cholesky(covariances * scales * scales.mT)) * scales.mT
 
 
 KINDS = {

@@ -10,7 +10,7 @@ from gpuclust._backend import Array, namespace, read
 from gpuclust._ops.soft_sums import Components, SoftSums, Squares
 from gpuclust._progress import Progress, silent
 from gpuclust._rows import Rows
-from gpuclust.prototypes.soft import component_sums
+from gpuclust.prototypes.soft import component_sums, in_dtype
 
 _MOST_ANCHORINGS = 3
 _LEAST_WEIGHT = 1e-300  # has a logarithm
@@ -18,7 +18,7 @@ _LEAST_WEIGHT = 1e-300  # has a logarithm
 
 @dataclass(frozen=True)
 class Mixture:
-    """Float64 parameters. The last two are for Gaussians, in scikit-learn's shapes."""
+    """The first two are float64. The last two are for Gaussians, in scikit-learn's shapes."""
 
     weights: Array
     means: Array
@@ -33,15 +33,12 @@ class Density(NamedTuple):
     base: Array  # kept apart, in float64, because it can be large
 
     @classmethod
-    def of(
-        cls, mixture: Mixture, centres: Array, factors: Array, peaks: Array, like: Array
-    ) -> "Density":
-        """For log-densities ``peaks - |(x - centres) @ factors|^2 / 2``, in ``like``'s dtype."""
-        xp = namespace(like)
+    def of(cls, mixture: Mixture, centres: Array, factors: Array, peaks: Array) -> "Density":
+        """For log-densities ``peaks - |(x - centres) @ factors|^2 / 2``."""
+        xp = namespace(peaks)
         biases = -peaks - xp.log(xp.maximum(mixture.weights, _LEAST_WEIGHT))
         base = xp.min(biases)
-        parts = centres, factors * math.sqrt(0.5), biases - base
-        return cls(Components(*(xp.astype(part, like.dtype) for part in parts)), base)
+        return cls(Components(centres, factors * math.sqrt(0.5), biases - base), base)
 
 
 class Family(Protocol):
@@ -51,7 +48,7 @@ class Family(Protocol):
     def squares(self) -> Squares:
         """What `maximise` needs."""
 
-    def density(self, mixture: Mixture, like: Array) -> Density: ...
+    def density(self, mixture: Mixture) -> Density: ...
 
     def maximise(self, sums: SoftSums, anchors: Array, former: Mixture) -> Mixture:
         """The likeliest components for these sums. One that has no rows stays as it was."""
@@ -77,9 +74,10 @@ class Trainer:
     @np.errstate(all="ignore")  # the checks below name the cause
     def step(self, rows: Rows, density: Density, former: Mixture) -> tuple[Mixture, float]:
         """One E-step under ``density`` and one M-step; and the mean log-likelihood before them."""
-        xp, anchors = namespace(rows.like), density.components.centres
+        xp, components = namespace(rows.like), in_dtype(density.components, rows.like.dtype)
+        anchors = components.centres
         for _ in range(_MOST_ANCHORINGS):
-            sums = rows.fold(component_sums, density.components, anchors, self.family.squares)
+            sums = rows.fold(component_sums, components, anchors, self.family.squares)
             total = xp.sum(sums.weights)
             weights = sums.weights / total if self.priors is None else self.priors
             mixture = self.family.maximise(sums, anchors, replace(former, weights=weights))
@@ -104,7 +102,7 @@ class Trainer:
     def fit(self, rows: Rows, mixture: Mixture, former_likelihood: float = -math.inf) -> Fit:
         history = [former_likelihood]
         for _ in range(self.max_iter):
-            mixture, likelihood = self.step(rows, self.family.density(mixture, rows.like), mixture)
+            mixture, likelihood = self.step(rows, self.family.density(mixture), mixture)
             history.append(likelihood)
             self.progress(likelihood)
             if abs(history[-1] - history[-2]) < self.tol:

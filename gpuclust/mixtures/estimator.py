@@ -91,13 +91,10 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
                 else:
                     fit = trainer.fit(job.rows, self._start(job, columns, trainer, rng))
                 # Judged as it will be stored, so that labels_ equals predict(X).
-                stored = Mixture(
-                    *(
-                        p if p is None else as_float64(job.take(p))
-                        for p in vars(fit.mixture).values()
-                    )
+                weights, means, *rest = (
+                    p if p is None else job.take(p) for p in vars(fit.mixture).values()
                 )
-                density = family.density(stored, stored.means)
+                density = family.density(Mixture(as_float64(weights), as_float64(means), *rest))
                 return operator.truediv(*_total_likelihood(job, density)), fit, density
 
             runs = (run() for _ in range(1 if resumes else n_init))
@@ -181,7 +178,7 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
     def _facing(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Job, Density]]:
         with self._applying(X, "means_", sample_weight) as job:
             job, mixture = job.changed(self._checked), self._stored(job)
-            yield job, self._family(job).density(mixture, mixture.means)
+            yield job, self._family(job).density(mixture)
 
     def _total_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         with self._facing(X, sample_weight) as facing:

@@ -153,8 +153,8 @@ class GaussianMixture(MixtureEstimator):
     def _stored(self, job: Job) -> Mixture:
         return replace(
             super()._stored(job),
-            covariances=as_float64(job.site.put(self.covariances_)),
-            precision_factors=as_float64(job.site.put(self.precisions_cholesky_)),
+            covariances=job.site.put(self.covariances_),
+            precision_factors=job.site.put(self.precisions_cholesky_),
         )
 
     def _n_component_parameters(self) -> int:

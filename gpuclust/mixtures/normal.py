@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gpuclust._backend import Array, namespace
+from gpuclust._backend import Array, as_float64, namespace
 from gpuclust._ops.soft_sums import SoftSums, Squares
 from gpuclust.mixtures.covariances import Kind, Ridge
 from gpuclust.mixtures.em import Density, Mixture
@@ -21,11 +21,12 @@ class Gaussians:
     def squares(self) -> Squares:
         return Squares.FULL if self.kind.full else Squares.DIAGONAL
 
-    def density(self, mixture: Mixture, like: Array) -> Density:
-        xp, (k, d) = namespace(like), mixture.means.shape
+    def density(self, mixture: Mixture) -> Density:
+        xp, (k, d) = namespace(mixture.means), mixture.means.shape
         factors = self.kind.for_each(mixture.precision_factors, k, d)
-        peaks = xp.sum(xp.log(self.kind.variances(factors)), axis=1) - d * math.log(2 * math.pi) / 2
-        return Density.of(mixture, mixture.means, factors, peaks, like)
+        diagonals = as_float64(self.kind.variances(factors))
+        peaks = xp.sum(xp.log(diagonals), axis=1) - d * math.log(2 * math.pi) / 2
+        return Density.of(mixture, mixture.means, factors, peaks)
 
     def maximise(self, sums: SoftSums, anchors: Array, former: Mixture) -> Mixture:
         xp, steps = namespace(anchors), sums.mean_offsets()

@@ -122,6 +122,12 @@ class ScatterClustering(ClusterMixin, Estimator):
         self, job: Job, search: ScatterSearch, rng: np.random.Generator
     ) -> tuple[Array, Array, bool]:
         count, xp, (axes, log_total) = self.n_clusters, job.site.xp, whitening(job)
+        if count < job.rows.shape[0] < len(axes) + count:
+            raise ValueError(
+                f"With {count} clusters, rows that span {len(axes)} dimensions leave S_W singular "
+                f"for every partition unless there are {len(axes) + count} of them, but X has "
+                f'n_samples={job.rows.shape[0]}. Use PCA first, or criterion="trace".'
+            )
         points = project(as_float64(job.X), job.summary.mean, constant(axes, job.X))
         everything = ResidentRows(points, job.weights).draw(points.shape[0], rng)
         size = max(_LEAST_TRIAL_ROWS, _TRIAL_ROWS_PER_VALUE * count * len(axes))

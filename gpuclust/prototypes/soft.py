@@ -1,9 +1,17 @@
 """What a block of rows has to say about components among which rows are shared."""
 
+from typing import Any
+
 from gpuclust._backend import Array, as_float64, namespace, read
 from gpuclust._ops.distances import require_table
 from gpuclust._ops.soft_sums import Components, SoftRows, SoftSums, Squares, soft_rows, soft_sums
 from gpuclust._rows import Block
+
+
+def in_dtype(components: Components, dtype: Any) -> Components:
+    xp = namespace(components.centres)
+    centres, factors, biases = (xp.astype(part, dtype, copy=False) for part in components[:3])
+    return Components(centres, factors, biases, components.fuzzifier)
 
 
 def component_sums(
@@ -41,10 +49,8 @@ def _findings(block: Block, components: Components, keep_shares: bool = False) -
     """`soft_rows`, again in float64 if some row is too far from every component for float32."""
     xp = namespace(block.X)
     for dtype in (block.X.dtype, xp.float64):
-        X, *parts = (xp.astype(array, dtype, copy=False) for array in (block.X, *components[:3]))
-        found = soft_rows(
-            X, Components(parts[0], parts[1], parts[2], components.fuzzifier), keep_shares
-        )
+        X = xp.astype(block.X, dtype, copy=False)
+        found = soft_rows(X, in_dtype(components, dtype), keep_shares)
         if read(xp.all(xp.isfinite(found.objectives)))[0]:
             return found
     raise ValueError("A row of X is so far from every component that float64 overflows.")

@@ -148,6 +148,16 @@ def test_neither_a_wide_column_nor_many_noisy_ones_decide_the_start(n_each):
     assert_same_partition(GaussianMixture(5, random_state=0).fit_predict(X), truth)
 
 
+def test_wide_covariances_are_inverted_in_halves_and_on_threads():
+    X = hard_table("plain", (2400, 201), float) + np.arange(2400)[:, None] % 8 * 50
+    model = GaussianMixture(8, means_init=X[:8], reg_covar=0.0).fit(X)
+    assert_allclose(model.precisions_, np.linalg.inv(model.covariances_), rtol=0, atol=1e-9)
+    assert not np.tril(model.precisions_cholesky_, -1).any()
+    X[7::8, -1] = 350
+    with pytest.raises(ValueError, match="singular"):
+        model.fit(X)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_every_start_can_find_the_clusters(backend, method):
     X, truth = blobs([[0, 0], [9, 9]], 30, 1)

@@ -83,6 +83,14 @@ def test_a_linear_change_changes_nothing(criterion, seed):
     assert_same_partition(model.fit_predict(X), model.fit_predict(X @ change + 7))
 
 
+@invariant_ones
+def test_too_few_rows_for_a_regular_scatter_are_refused(criterion):
+    X, model = hard_table("plain", (13, 10), float), ScatterClustering(3, criterion, random_state=0)
+    with pytest.raises(ValueError, match="singular for every partition unless there are 13"):
+        model.fit(X[:12])
+    assert scatter_criteria(X, model.fit_predict(X)).determinant > 0
+
+
 def test_iris():
     fits = [ScatterClustering(3, random_state=seed).fit(IRIS) for seed in range(10)]
     assert max(scatter_criteria(IRIS, fit.labels_).determinant_ratio for fit in fits) < 0.0224

@@ -55,8 +55,8 @@ class Adder:
         width = self._X.shape[1]
         if not self._full:
             return weights, offsets[:, :width], squares[:, 0, :width]
-        upper = np.triu(squares[:, :width, :width])
-        return weights, offsets[:, :width], upper + np.triu(upper, 1).mT
+        upper = squares[:, :width, :width]
+        return weights, offsets[:, :width], np.where(np.tri(width, dtype=bool), upper.mT, upper)
 
 
 @kernel
