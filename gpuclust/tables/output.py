@@ -1,6 +1,8 @@
 """Writing a user's table back with each row's cluster."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +31,11 @@ def labelled(table: Table, labels: Array, names: dict[int, str] | None) -> pl.Da
         )
     if table.is_array:
         return pl.DataFrame(added)
-    frame = table.frame
-    for column in added:
+    frame, lengths = table.frame, table.frame.to_series().chunk_lengths()
+    for whole in added:
+        # In the same pieces as the other columns, or writing would first copy those into one.
+        pieces = map(whole.slice, accumulate(lengths, initial=0), lengths)
+        column = pl.concat(pieces, rechunk=False)
         earlier = column.name
         while earlier in frame.columns:
             earlier += "_earlier"
@@ -52,14 +57,16 @@ def write(frame: pl.DataFrame, path: Path) -> None:
 
 def as_inert_text(frame: pl.DataFrame) -> pl.DataFrame:
     """With an apostrophe before any text that a spreadsheet would run as a formula."""
-    texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
-    for name, suspect in texts.select(pl.all().str.contains(_SUSPECT)).to_dict().items():
-        suspects = texts[name].gather(rows := suspect.arg_true())
-        runs = suspects.str.contains(f"(?s){_FORMULA}") & ~cells.is_number(
-            suspects.str.strip_chars()
-        )
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:  # frame methods would copy all cells
+        return pl.DataFrame(list(pool.map(_inert_column, frame.get_columns())))
+
+
+def _inert_column(column: pl.Series) -> pl.Series:
+    if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+        texts = column.cast(pl.String)
+        suspects = texts.gather(rows := texts.str.contains(_SUSPECT).arg_true())
+        is_formula = suspects.str.contains(f"(?s){_FORMULA}")
+        runs = is_formula & ~cells.is_number(suspects.str.strip_chars())
         if runs.any():
-            frame = frame.with_columns(
-                texts[name].scatter(rows.filter(runs), "'" + suspects.filter(runs))
-            )
-    return frame.rename(lambda name: f"'{name}" if re.match(_FORMULA, name, re.S) else name)
+            column = texts.clone().scatter(rows.filter(runs), "'" + suspects.filter(runs))
+    return column.alias(f"'{column.name}") if re.match(_FORMULA, column.name, re.S) else column
