@@ -1,7 +1,7 @@
 """How many threads gpuclust may use, and keeping BLAS off their cores."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from threading import Lock, local
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import joblib
 from threadpoolctl import ThreadpoolController
 
-_lock, _shared_limit, _users = Lock(), ExitStack(), 0
+_lock, _users = Lock(), 0
+_shared_limit: Any = None
 _this_thread = local()
 
 
@@ -54,7 +55,7 @@ def serial_blas(own_threads: int | None = None) -> Iterator[None]:
         if outer:
             yield
         else:
-            with _pools().per_thread_blas.limit(limits=1), _serial_shared_blas():
+            with _serial_shared_blas(), _pools().per_thread_blas.limit(limits=1):
                 yield
     finally:
         _this_thread.count = outer
@@ -62,11 +63,16 @@ def serial_blas(own_threads: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def _serial_shared_blas() -> Iterator[None]:
-    """The limit is process-wide, so the last user lifts it."""
-    global _users
+    """The limit is process-wide, so the last user lifts it.
+
+    threadpoolctl ignores all threads but the one that set a limit, until that leaves a ``with``.
+    """
+    global _users, _shared_limit
     with _lock:
         if not _users:
-            _shared_limit.enter_context(_pools().shared_blas.limit(limits=1))
+            _shared_limit = _pools().shared_blas.limit(limits=1)
+            with _pools().shared_blas.limit():
+                pass
         _users += 1
     try:
         yield
@@ -74,4 +80,5 @@ def _serial_shared_blas() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                _shared_limit.close()
+                with _shared_limit:
+                    pass

@@ -7,6 +7,7 @@ import sys
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
@@ -189,19 +190,30 @@ def blas_threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
-def test_a_fit_keeps_blas_off_its_cores_and_then_frees_it():
+def test_blas_is_serial_until_the_last_of_two_overlapping_fits_ends():
     X, seen = hard_table("plain", (500, 3), np.float64), []
-    before = blas_threads(), threads.thread_count()
+    before, second_began, first_ended = (blas_threads(), threads.thread_count()), Event(), Event()
 
-    def start(X, count, random_state):
-        seen.append((blas_threads(), threads.thread_count()))
-        return X[:count]
+    def fit(meanwhile):
+        def start(X, count, random_state):
+            meanwhile()
+            seen.append((blas_threads(), threads.thread_count()))
+            return X[:count]
 
-    def fit(_):
         KMeans(3, init=start, backend="numpy").fit(X)
-        return threads.thread_count()
 
-    with ThreadPoolExecutor(3) as pool:
-        assert set(pool.map(fit, range(9))) == {before[1]}
-    assert seen == [({1}, before[1])] * 9
+    def outlast_the_first():
+        second_began.set()
+        assert first_ended.wait(60)
+
+    def begin_the_second():
+        others.append(pool.submit(fit, outlast_the_first))
+        assert second_began.wait(60)
+
+    with ThreadPoolExecutor(1) as pool:
+        others = []
+        fit(begin_the_second)
+        first_ended.set()
+        others[0].result()
+    assert seen == [({1}, before[1])] * 2
     assert (blas_threads(), threads.thread_count()) == before
