@@ -125,11 +125,11 @@ def _learn(
             simd.prefetch(teacher.row_classes, coming)
         i, rate = draws[turn], rates[turn]
         for block in range(n_blocks):
-            total = simd.zeros_like(blocks)
+            total = other = simd.zeros_like(blocks)  # in turns, so that no add waits for the last
             for column in range(width):
                 gap = simd.load(blocks, (block * width + column) * _LANES) - X[i, column]
-                total = simd.fma(gap, gap, total)
-            simd.store(squares, block * _LANES, total)
+                total, other = other, simd.fma(gap, gap, total)
+            simd.store(squares, block * _LANES, total + other)
         winner = place_of_least(squares, count)
 
         if teacher is not None and teacher.row_classes[i] != teacher.prototype_classes[winner]:
@@ -163,7 +163,8 @@ def _window_shares(window: Window, block: int, winner: int, width: float) -> Any
 
 @inlined
 def _move(blocks: Array, block: int, X: Array, i: int, gains: Any, unit_length: bool) -> None:
-    width, lengths = blocks.shape[1], simd.zeros_like(blocks)
+    width = blocks.shape[1]
+    lengths = other = simd.zeros_like(blocks)
     for column in range(width):
         at = (block * width + column) * _LANES
         w = simd.load(blocks, at)
@@ -174,9 +175,9 @@ def _move(blocks: Array, block: int, X: Array, i: int, gains: Any, unit_length: 
         )
         simd.store(blocks, at, w)
         if unit_length:
-            lengths = simd.fma(w, w, lengths)
+            lengths, other = other, simd.fma(w, w, lengths)
     if unit_length:
-        scales = 1 / simd.sqrt(simd.maximum(lengths, 1e-300))
+        scales = 1 / simd.sqrt(simd.maximum(lengths + other, 1e-300))
         for at in range(block * width * _LANES, (block + 1) * width * _LANES, _LANES):
             simd.store(blocks, at, simd.load(blocks, at) * scales)
 
