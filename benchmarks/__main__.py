@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from benchmarks.peers import contenders
-from gpuclust._backend import gpu
 from gpuclust._bench.families import Problem
 from gpuclust._bench.runner import Contenders, cpu_backend, run_tasks
-from gpuclust._bench.tasks import CPU_TASKS, GPU_TASKS, Task, select
+from gpuclust._bench.tasks import CPU_TASKS, Task, select
 
 
 def main(
@@ -19,23 +18,20 @@ def main(
         str, typer.Option(help="Run the jobs whose name contains this, or one of a|b.")
     ] = "",
     quick: Annotated[bool, typer.Option("--quick", help="Use a twentieth of the rows.")] = False,
-    on_gpu: Annotated[bool, typer.Option("--gpu", help="Run the GPU jobs and peers.")] = False,
 ) -> None:
     """Time gpuclust against the peers that are installed."""
-    if on_gpu and (obstacle := gpu.obstacle()):
-        raise typer.BadParameter(obstacle, param_hint="--gpu")
     try:
-        tasks = select(GPU_TASKS if on_gpu else CPU_TASKS, only, quick)
+        tasks = select(CPU_TASKS, only, quick)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--only") from error
 
     def rivals(task: Task, problem: Problem) -> Contenders:
-        peers = contenders(task, problem, on_gpu)
+        peers = contenders(task, problem, on_gpu=False)
         return peers or cpu_backend(task, problem)
 
     out.mkdir(parents=True, exist_ok=True)
-    stem = out / ("gpu" if on_gpu else "cpu")
-    records = run_tasks(tasks, "cupy" if on_gpu else "numpy", rivals, stem.with_suffix(".json"))
+    stem = out / "cpu"
+    records = run_tasks(tasks, "numpy", rivals, stem.with_suffix(".json"))
     if find_spec("matplotlib"):
         from benchmarks.plot import plot_ratios
 

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import array_api_strict
@@ -15,6 +16,16 @@ from gpuclust._ops import forms
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 BACKENDS = ["portable", "numba", "strict"] * (not INTERPRETING) + ["cupy", "cupy-portable"]
 MARKS = {"cupy": [pytest.mark.gpu, pytest.mark.fused], "cupy-portable": [pytest.mark.gpu]}
+
+# A GPU machine may have only what the library itself imports.
+_NEEDS = {
+    "cli": ["clevercsv", "polars", "typer"],
+    "persistence": ["clevercsv", "pandas", "polars"],
+    "rows/test_cluster.py": ["distributed"],
+    "test_docs.py": ["matplotlib"],
+    "test_plot.py": ["matplotlib"],
+}
+collect_ignore = [path for path, modules in _NEEDS.items() if not all(map(find_spec, modules))]
 
 if INTERPRETING:
     from tests.stand_in import card, interpreter

@@ -1,12 +1,28 @@
 """Inputs with known answers, and float64 brute force."""
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 from gpuclust._backend import to_host
 
 host = to_host
 seeds = st.integers(0, 2**32 - 1)
+
+
+class OptionalModule:
+    """Skips a test that uses it if it is not installed, as on a bare GPU machine."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, attribute):
+        if attribute.startswith("_") or attribute == "pytestmark":  # pytest looks for these
+            raise AttributeError(attribute)
+        return getattr(pytest.importorskip(self._name), attribute)
+
+
+pd, pl, dask, da = map(OptionalModule, ("pandas", "polars", "dask", "dask.array"))
 
 
 def squares(X, Y):

@@ -3,8 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
@@ -30,7 +28,7 @@ from gpuclust import (
     SpectralClustering,
     VDMEncoder,
 )
-from tests.support import assert_same_partition, blobs
+from tests.support import assert_same_partition, blobs, pd, pl
 
 ESTIMATORS = [
     KMeans(3, random_state=0),
@@ -104,7 +102,7 @@ FORMS = {
     "uint8": lambda X: X.astype(np.uint8),
     "float16": lambda X: X.astype(np.float16),
     "list": np.ndarray.tolist,
-    "pandas": pd.DataFrame,
+    "pandas": lambda X: pd.DataFrame(X),
     "nullable pandas": lambda X: pd.DataFrame(X).astype("Int64"),
     "polars": lambda X: pl.DataFrame(X, orient="row"),
     "dlpack": BareDLPack,
@@ -174,12 +172,16 @@ def test_bad_values(backend, estimator, data, message):
         (scipy.sparse.csr_array(X), TypeError, "toarray"),
         (np.ma.masked_greater(X, 200), ValueError, "masked"),
         ([["a", "b"]] * 5, ValueError, "string"),
-        (pd.DataFrame({"a": pd.array([1, None, 3, 4], "Int64")}), ValueError, "NaN"),
     ],
 )
 def test_bad_containers(estimator, data, error, message):
     with pytest.raises(error, match=message):
         estimator.fit(data)
+
+
+def test_a_gap_in_a_nullable_column(estimator):
+    with pytest.raises(ValueError, match="NaN"):
+        estimator.fit(pd.DataFrame({"a": pd.array([1, None, 3, 4], "Int64")}))
 
 
 @pytest.mark.parametrize("weights", [-1, 0, np.nan, np.inf, [1, 2]])

@@ -1,12 +1,11 @@
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import cluster, metrics
 
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans, sweep
 from gpuclust._backend import Placement
-from tests.support import blobs, host
+from tests.support import blobs, host, pd
 
 X, _ = blobs([[0, 0], [9, 0], [0, 9]], 30, 1)
 

@@ -19,16 +19,16 @@ from gpuclust._config import configuration
 Record = dict[str, Any]
 Contenders = Mapping[str, Callable[[], Any]]
 
-_HEADER = (
+HEADER = (
     "| job | time | fastest rival | its time | ratio | aim | objective / rival's | extra memory |\n"
     "|---|--:|---|--:|--:|--:|--:|--:|"
 )
 
 
 def on_backend(task: Task, problem: Problem, backend: str) -> Callable[[], Any]:
-    """The task's public call. On a GPU the rows are there already, as they are for GPU peers."""
+    """The task's public call. Unless it is `from_host`, the rows are on the GPU already."""
     run = FAMILIES[task.family].run
-    if backend == "numpy":
+    if backend == "numpy" or task.from_host:
         return partial(run, problem, backend)
     card = Placement(*gpu.current())
     resident = replace(problem, X=card.put(problem.X))
@@ -54,15 +54,20 @@ def run_tasks(
 ) -> list[Record]:
     """Print a Markdown table a row at a time, and rewrite the JSON file after each row."""
     records: list[Record] = []
-    print(_HEADER)
+    print(HEADER)
     for task in tasks:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            records.append(_measure(task, backend, rivals))
-        print(_table_row(records[-1], show_aims), flush=True)
+        records.append(measure(task, backend, rivals))
+        print(table_row(records[-1], show_aims), flush=True)
         if output:
-            report = {"configuration": configuration(), "backend": backend, "jobs": records}
-            output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+            write_report(output, configuration(), backend, records)
     return records
+
+
+def write_report(
+    output: Path, machine: dict[str, str], backend: str, records: list[Record], **more: Any
+) -> None:
+    report = {"configuration": machine, "backend": backend, "jobs": records, **more}
+    output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
 
 
 def compare_backends(tasks: Iterable[Task], output: Path | None) -> None:
@@ -74,10 +79,12 @@ def compare_backends(tasks: Iterable[Task], output: Path | None) -> None:
         run_tasks(tasks, "cupy", cpu_backend, output, False)
 
 
-def _measure(task: Task, backend: str, rivals: Callable[[Task, Problem], Contenders]) -> Record:
-    problem = FAMILIES[task.family].pose(task)
-    ours = on_backend(task, problem, backend)
-    timings = race({"gpuclust": ours, **rivals(task, problem)})
+def measure(task: Task, backend: str, rivals: Callable[[Task, Problem], Contenders]) -> Record:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        problem = FAMILIES[task.family].pose(task)
+        ours = on_backend(task, problem, backend)
+        timings = race({"gpuclust": ours, **rivals(task, problem)})
+        peak_host_bytes = peak_bytes(ours)
     others = {name: timing.median for name, timing in timings.items() if name != "gpuclust"}
     fastest = min(others, key=others.__getitem__, default=None)
     return {
@@ -86,7 +93,7 @@ def _measure(task: Task, backend: str, rivals: Callable[[Task, Problem], Contend
         "rival": fastest,
         "ratio": fastest and others[fastest] / timings["gpuclust"].median,
         "input_bytes": problem.X.nbytes,
-        "peak_host_bytes": peak_bytes(ours),
+        "peak_host_bytes": peak_host_bytes,
         "contenders": {
             name: {
                 "seconds": timing.median,
@@ -99,7 +106,7 @@ def _measure(task: Task, backend: str, rivals: Callable[[Task, Problem], Contend
     }
 
 
-def _table_row(record: Record, show_aim: bool) -> str:
+def table_row(record: Record, show_aim: bool) -> str:
     def duration(contender: Record) -> str:
         return f"{1000 * contender['seconds']:,.1f} ms" + " (busy)" * (not contender["all_seconds"])
 

@@ -15,11 +15,15 @@ class Task:
     n_clusters: int
     target: float
     dtype: str = "float32"
+    from_host: bool = False  # on a GPU, the upload is timed too
 
     @property
     def name(self) -> str:
         shape = f"{self.n_rows} x {self.width}, k={self.n_clusters}"
-        return f"{self.family} {shape}, {self.kind}" + ", float64" * (self.dtype == "float64")
+        name = f"{self.family} {shape}, {self.kind}"
+        if self.dtype == "float64":
+            name += ", float64"
+        return f"{name}, from the host" if self.from_host else name
 
 
 def _each_kind(
@@ -93,19 +97,36 @@ CPU_TASKS = [
     Task("competitive", "embedding", 50_000, 32, 20, 20),
 ]
 
+CLIFF_TASKS = [
+    Task("lloyd", "tight", 1_000_000, 32, 64, 2),
+    Task("lloyd", "cities", 1_000_000, 2, 200, 2),
+    Task("lloyd", "incomes", 1_000_000, 8, 100, 2),
+]
+
+# In the order in which they matter, as time on a card may run out.
 GPU_TASKS = [
-    Task("lloyd", "blobs", 10_000_000, 16, 64, 2),
     Task("lloyd", "embedding", 1_000_000, 128, 1024, 2),
-    Task("lloyd", "embedding", 1_000_000, 128, 1024, 2, "float64"),
-    Task("kmeans", "embedding", 1_000_000, 50, 100, 2),
     Task("em-full", "embedding", 1_000_000, 32, 64, 5),
+    Task("kmeans", "embedding", 500_000, 50, 100, 3, "float64", from_host=True),
+    Task("gmm", "embedding", 500_000, 32, 64, 3, "float64", from_host=True),
+    Task("lloyd", "blobs", 10_000_000, 16, 64, 2),
+    Task("lloyd", "blobs", 10_000_000, 16, 64, 10, "float64"),
+    Task("em-full", "embedding", 1_000_000, 32, 64, 10, "float64"),
+    *CLIFF_TASKS,
+    Task("spectral-rbf", "blobs", 50_000, 32, 8, 10),
+    Task("linkage-ward", "blobs", 100_000, 32, 16, 10),
+    Task("kmeans", "embedding", 500_000, 50, 100, 3, from_host=True),
+    Task("gmm", "embedding", 500_000, 32, 64, 3, from_host=True),
+    Task("lloyd", "embedding", 1_000_000, 128, 1024, 10, "float64"),
+    Task("spectral-rbf", "blobs", 50_000, 32, 8, 10, "float64"),
     Task("em-diag", "embedding", 1_000_000, 64, 64, 5),
     Task("fuzzy", "blobs", 1_000_000, 32, 64, 10),
+    Task("fuzzy", "blobs", 1_000_000, 32, 64, 10, "float64"),
+    Task("silhouette", "tight", 100_000, 32, 16, 10),
+    Task("silhouette", "blobs", 100_000, 32, 16, 10, "float64"),
     Task("euclidean", "blobs", 20_000, 64, 8, 10),
     Task("silhouette", "blobs", 100_000, 32, 16, 10),
     Task("pca", "embedding", 2_000_000, 128, 10, 10),
-    Task("spectral-rbf", "blobs", 50_000, 32, 8, 10),
-    Task("linkage-ward", "blobs", 100_000, 32, 16, 10),
     Task("linkage-single", "blobs", 100_000, 32, 16, 10),
     Task("som-batch", "embedding", 480_000, 34, 900, 2),
     Task("lvq-batch", "embedding", 1_000_000, 32, 100, 10),

@@ -1,12 +1,11 @@
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.pipeline import make_pipeline
 
 from gpuclust import KMeans, VDMEncoder, metrics
+from tests.support import pd, pl
 
 TABLE = {
     "colour": ["red", "red", "blue", None, "blue", "red"],

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
@@ -7,7 +6,7 @@ from scipy.spatial.distance import cdist
 from gpuclust import JobTooLargeError
 from gpuclust._backend import Placement
 from gpuclust.metrics import pairwise_distances, pairwise_distances_chunked, rbf_kernel
-from tests.support import hard_table, host
+from tests.support import hard_table, host, pd
 
 METRICS = ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "hamming", "minkowski"]
 METRICS += ["cosine", "correlation", "mahalanobis"]

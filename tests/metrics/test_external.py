@@ -3,14 +3,13 @@ from collections import Counter
 from itertools import combinations
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as peer
 
 from gpuclust import metrics
+from tests.support import pd, pl
 
 SHARED = [
     "rand_score",
@@ -66,7 +65,10 @@ def test_many_clusters_need_no_dense_table():
     assert metrics.pair_counts(rows // 2, rows // 4)[:3] == (200_000, 400_000, 0)
 
 
-@pytest.mark.parametrize("container", [list, np.array, pd.Series, pd.Categorical, pl.Series])
+@pytest.mark.parametrize(
+    "container",
+    [list, np.array, lambda x: pd.Series(x), lambda x: pd.Categorical(x), lambda x: pl.Series(x)],
+)
 def test_majority_labels_of_text(container):
     classes = container(["cat", "dog", "dog", "eel", "cat"])
     assert metrics.majority_labels([7, 7, 7, -1, -1], classes) == {-1: "cat", 7: "dog"}
@@ -85,9 +87,13 @@ def test_labels_on_a_device(backend):
         [1, np.nan, 2],
         ["a", None, "b"],
         ["a", np.nan, "b"],
-        pd.array([1, None, 2]),
     ],
 )
 def test_bad_labels(labels):
     with pytest.raises(ValueError, match="labels_pred"):
         metrics.rand_score([0, 0, 1], labels)
+
+
+def test_a_gap_in_nullable_labels():
+    with pytest.raises(ValueError, match="labels_pred"):
+        metrics.rand_score([0, 0, 1], pd.array([1, None, 2]))

@@ -1,10 +1,7 @@
 """Streamed and Dask rows give what resident rows do."""
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
-from dask.callbacks import Callback
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -14,7 +11,7 @@ from gpuclust._backend import gpu, staging
 from gpuclust._bench.timing import peak_bytes
 from gpuclust._kernels.cpu import threads
 from gpuclust._rows import sources
-from tests.support import assert_same_partition, blobs, hard_table
+from tests.support import assert_same_partition, blobs, da, dask, hard_table
 
 X, TRUTH = blobs([[1, 1, 9], [9, 0, 1], [0, 9, 1]], 100, 1)
 WEIGHTS = np.random.default_rng(0).integers(3, size=300) * (np.arange(300) > 70)
@@ -139,7 +136,7 @@ def test_results_are_lazy_and_an_iteration_is_one_round_trip():
         assert len(graphs) == made
         return made
 
-    with Callback(start=graphs.append):
+    with pytest.importorskip("dask.callbacks").Callback(start=graphs.append):
         assert trips(9) - trips(5) == 4
 
 
