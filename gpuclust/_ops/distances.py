@@ -1,10 +1,13 @@
 """Distances: the whole table, or one chosen entry for each row."""
 
+import numpy as np
+
 from gpuclust._backend import (
     Array,
     as_float64,
     central_point,
     chunks,
+    constant,
     namespace,
     require_memory,
     row_chunks,
@@ -108,7 +111,10 @@ def _fill_by_expansion(table: Array, X: Array, Y: Array, gauge: Gauge) -> None:
         table[part, :] = values
 
 
-@operation(work=lambda X, Y, labels: pair_work(X.shape[0], 4, X.shape[1]))
+@operation(
+    work=lambda X, Y, labels: pair_work(X.shape[0], 4, X.shape[1]),
+    trial=lambda form, X: form(X, X[:7, :], constant(np.arange(X.shape[0]) % 7, X)),
+)
 def paired_squares(X: Array, Y: Array, labels: Array) -> Array:
     """|X[i] - Y[labels[i]]|^2 for each row, in float64, from differences."""
     return _paired(X, Y, labels, Gauge())

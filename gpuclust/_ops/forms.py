@@ -4,19 +4,19 @@ The fused forms of ``_ops.<file>.<name>`` are ``_kernels.cpu.<file>.<name>`` and
 ``_kernels.gpu.<file>.<name>``, with the same signature.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
-from importlib.util import find_spec
-from typing import Any, TypeVar, cast
+from threading import Lock
+from typing import Any, NamedTuple, TypeVar, cast
 
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust._backend import Array, constant, fall_back, is_host, to_host
+from gpuclust._backend import Array, constant, fall_back, gpu, is_host, to_host
+from gpuclust._kernels.gpu import proofs
 
 Form = TypeVar("Form", bound=Callable[..., Any])
 Trial = Callable[..., Array]
@@ -27,9 +27,20 @@ COMPILE_WORTHY_WORK = 1 << 18
 
 _TOY_ROWS = 256  # a job on so few is over at once, so its work counts for less
 _TRIAL_ROWS = 300
-_OLDEST_TRITON_CARD = 80
+_TRIAL_TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
 _forms_used: ContextVar[set[str] | None] = ContextVar("forms_used", default=None)
-_verdicts: dict[tuple[Any, ...], bool] = {}
+_verdicts: dict["_Build", bool] = {}
+_trial_lock = Lock()
+
+
+class _Build(NamedTuple):
+    """All that decides which binaries the Triton form of an operation launches."""
+
+    portable: Callable[..., Any]
+    device: str
+    dtype: Any
+    width: int
+    variant: tuple[Any, ...]
 
 
 def pair_work(n_rows: int, n_columns: int, width: int) -> int:
@@ -41,28 +52,39 @@ def pair_work(n_rows: int, n_columns: int, width: int) -> int:
 def operation(
     work: Callable[..., float],
     trial: Trial | None = None,
-    variant: Callable[..., tuple[Any, ...]] = lambda *_: (),
+    variant: Callable[..., tuple[Any, ...] | None] = lambda *_, **__: (),
 ) -> Callable[[Form], Form]:
     """Make a portable form, whose first argument is the rows, dispatch to its fused forms.
 
     ``work`` gives the size of a job from its arguments. ``trial(form, rows, *variant)`` runs a
     form on sample rows; operations with a Triton form have one, so that it can prove itself on each
-    device. ``variant`` tells, from the arguments after the rows, which kernels a call needs.
+    device. ``variant`` tells, from the arguments after the rows, which binaries a call needs, or
+    None if the Triton form does not serve it. A binary that its trial did not launch never runs.
     """
 
     def decorate(portable: Form) -> Form:
         @wraps(portable)
         def dispatch(X: Array, *args: Any, **kwargs: Any) -> Any:
-            if trial and suits_triton(X) and _is_trusted(portable, trial, X, variant(*args)):
-                hardware = "gpu"
-            elif is_host(X) and work(X, *args, **kwargs) >= COMPILE_WORTHY_WORK:
-                hardware = "cpu"
-            else:
-                # Overflow only sends an entry to the exact recheck.
-                with np.errstate(all="ignore"):
-                    return portable(X, *args, **kwargs)
-            note_forms({hardware})
-            return _fused_form(portable, hardware)(X, *args, **kwargs)
+            if trial and suits_triton(X) and (needs := variant(*args, **kwargs)) is not None:
+                key = _Build(portable, str(X.device), X.dtype, X.shape[1], needs)
+                if _is_trusted(key, trial, X):
+                    try:
+                        result = _fused_form(portable, "gpu")(X, *args, **kwargs)
+                    except proofs.KernelError as error:
+                        _distrust(key, "could not run", error)
+                    else:
+                        note_forms({"gpu"})
+                        return result
+            elif (
+                is_host(X)
+                and work(X, *args, **kwargs) >= COMPILE_WORTHY_WORK
+                and not proofs.in_trial()  # whose reference should not wait for a compiler
+            ):
+                note_forms({"cpu"})
+                return _fused_form(portable, "cpu")(X, *args, **kwargs)
+            # Overflow only sends an entry to the exact recheck.
+            with np.errstate(all="ignore"):
+                return portable(X, *args, **kwargs)
 
         return cast(Form, dispatch)
 
@@ -85,19 +107,8 @@ def watch_forms() -> Iterator[set[str]]:
         _forms_used.reset(token)
 
 
-@cache
-def has_triton() -> bool:
-    return sys.platform == "linux" and find_spec("triton") is not None
-
-
 def suits_triton(X: Array) -> bool:
-    return bool(
-        not is_host(X)
-        and compat.is_cupy_array(X)
-        and X.dtype == np.float32
-        and has_triton()
-        and int(X.device.compute_capability) >= _OLDEST_TRITON_CARD
-    )
+    return not is_host(X) and compat.is_cupy_array(X) and gpu.runs_triton(X.device)
 
 
 @cache
@@ -106,28 +117,38 @@ def _fused_form(portable: Callable[..., Any], hardware: str) -> Any:
     return getattr(import_module(module), portable.__name__)
 
 
-def _is_trusted(
-    portable: Callable[..., Any], trial: Trial, X: Array, variant: tuple[Any, ...]
-) -> bool:
-    """Whether the Triton form builds and agrees with the portable one, at this width and device."""
-    key = (portable, str(X.device), X.shape[1], variant)
+def _is_trusted(key: _Build, trial: Trial, X: Array) -> bool:
+    """Whether this build of the Triton form runs, and agrees with the portable form."""
     if key not in _verdicts:
-        sample = np.random.default_rng(0).standard_normal((_TRIAL_ROWS, X.shape[1]), np.float32)
-        try:
-            got = to_host(trial(_fused_form(portable, "gpu"), constant(sample, X), *variant))
-            with np.errstate(all="ignore"):
-                want = trial(portable, sample, *variant)
-            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).mean())
-        except MemoryError:  # no fault of the kernel's
-            raise
-        except Exception as error:
-            detail = " ".join(str(error).split())[:300]
-            fall_back(
-                f"The Triton form of {portable.__name__} failed its check on this GPU "
-                f"({type(error).__name__}: {detail})",
-                "using the portable form",
-            )
-            _verdicts[key] = False
-        else:
-            _verdicts[key] = True
+        with _trial_lock:
+            if key not in _verdicts:
+                _try_out(key, trial, X)
     return _verdicts[key]
+
+
+def _try_out(key: _Build, trial: Trial, X: Array) -> None:
+    sample = np.random.default_rng(0).standard_normal((_TRIAL_ROWS, key.width), key.dtype)
+    tolerance = _TRIAL_TOLERANCES[key.dtype.name]
+    try:
+        with proofs.trial(), np.errstate(all="ignore"):
+            form = _fused_form(key.portable, "gpu")
+            got = to_host(trial(form, constant(sample, X), *key.variant))
+            want = trial(key.portable, sample, *key.variant)
+            atol = tolerance * np.abs(want).mean()
+            np.testing.assert_allclose(got, want, tolerance, atol, equal_nan=False)
+    except MemoryError:  # no fault of the kernel's
+        raise
+    except Exception as error:
+        _distrust(key, "failed its check", error)
+    else:
+        _verdicts[key] = True
+
+
+def _distrust(key: _Build, failure: str, error: Exception) -> None:
+    detail = " ".join(str(error).split())[:300]
+    fall_back(
+        f"The Triton form of {key.portable.__name__} {failure} on this GPU "
+        f"({type(error).__name__}: {detail})",
+        "using the portable form",
+    )
+    _verdicts[key] = False

@@ -2,10 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, dots, namespace, squared_lengths
+from gpuclust._backend import (
+    Array,
+    as_float64,
+    beside,
+    chunks,
+    constant,
+    dots,
+    namespace,
+    squared_lengths,
+)
 from gpuclust._ops.forms import operation, pair_work
 
 
@@ -61,19 +71,25 @@ def group_sums(
     anchors: Array,
     weights: Array | None = None,
     previous: Array | None = None,
+    memory: dict[str, Any] | None = None,
 ) -> GroupSums:
     """Sum the rows of X (n, d) by their int32 labels, about float64 ``anchors`` (k, d).
 
     Rows labelled -1 are left out. Given ``previous`` labels, the result is the change since then,
-    and only rows whose label differs are read. The order of summation is fixed.
+    and only rows whose label differs are read. The order of summation is fixed. The sums are
+    on the host if the anchors are. Calls may share a ``memory``, which changes only their speed.
     """
-    return GroupSums(group_table(X, labels, anchors, weights, previous))
+    table = group_table(X, labels, beside(anchors, X), weights, previous, memory)
+    return GroupSums(beside(table, anchors))
 
 
 def _trial(form: Callable[..., Array], X: Array) -> Array:
     rows = np.arange(X.shape[0], dtype=np.int32)
     labels, previous = constant(rows % 7, X), constant(rows % 5 - 1, X)
-    return form(X, labels, as_float64(X[:7, :]), constant(1 + rows / 100, X), previous)
+    anchors, weights = as_float64(X[:7, :]), constant(1 + rows / 100, X)
+    memory: dict[str, Any] = {}
+    cases = (None, None), (weights, previous)
+    return namespace(X).stack([form(X, labels, anchors, *case, memory) for case in cases])
 
 
 @operation(
@@ -81,7 +97,12 @@ def _trial(form: Callable[..., Array], X: Array) -> Array:
     trial=_trial,
 )
 def group_table(
-    X: Array, labels: Array, anchors: Array, weights: Array | None, previous: Array | None
+    X: Array,
+    labels: Array,
+    anchors: Array,
+    weights: Array | None,
+    previous: Array | None,
+    memory: dict[str, Any] | None = None,
 ) -> Array:
     if previous is None:
         return _one_hot_sums(X, labels, anchors, weights, rows=None)

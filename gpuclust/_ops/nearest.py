@@ -5,6 +5,7 @@ Every form screens in lower precision with a bound on its error, and recomputes 
 whatever that bound leaves in doubt, so all forms give the same labels.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from gpuclust._backend import (
@@ -18,15 +19,19 @@ from gpuclust._ops.expansion import all_exact_squares, exact_squares, is_tiny
 from gpuclust._ops.forms import operation, pair_work
 
 
-@operation(
-    work=lambda X, centres, memory=None: pair_work(X.shape[0], *centres.shape),
-    # A twinned centre puts its rows through the recheck.
-    trial=lambda form, X: form(X, namespace(X).concat([X[:140, :], X[:20, :]])),
-)
+def _trial(form: Callable[..., Array], X: Array) -> Array:
+    """Twin and triplet centres put their rows through the rechecks; then the centres move."""
+    xp, memory = namespace(X), dict[str, Any]()
+    centres = xp.concat([X[:70, :], X[:20, :], X[:5, :]])
+    return xp.stack([form(X, centres + move, memory) for move in (0.0, 0.02)])
+
+
+@operation(lambda X, centres, memory=None: pair_work(X.shape[0], *centres.shape), _trial)
 def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> Array:
     """For each row of X (n, d), the int32 index of the nearest row of ``centres`` (k, d).
 
-    Calls on the same X may share a ``memory``, at first empty. That changes only their speed.
+    Calls on the same X may share a ``memory``, at first empty. That changes only their speed,
+    as long as the labels that they give are not written to.
     """
     xp = namespace(X)
     if is_tiny(X, centres):

@@ -15,18 +15,20 @@ __all__ = ["Rules", "neighbours"]
 
 # Small searches come in many rounds, yet all of those take less time than loading a kernel.
 _PATIENCE = 8
+_MOST_IN_REGISTERS = 64  # beyond which a GPU picks neighbours from a stored tile of distances
 
 
 def _trial(form: Callable[..., Any], X: Array, count: int, gauge: Gauge) -> Array:
     rows = np.arange(X.shape[0], dtype=np.int32)
-    return form(X, rows[::2], min(count, 200), Rules(gauge, 1.0 + rows % 3, rows // 4))[1]
+    return form(X, rows[::5], count, Rules(gauge, 1.0 + rows % 3, rows // 4))[1]
 
 
-@operation(
-    work=lambda X, *_: pair_work(X.shape[0], *X.shape) // _PATIENCE,
-    trial=_trial,
-    variant=lambda queries, count, rules, memory=None: (count, *gauge_variant(rules.gauge)),
-)
+def _variant(queries: Array, count: int, rules: Rules, *_: Any) -> tuple[int, Gauge] | None:
+    room = max(2, 1 << (count - 1).bit_length())
+    return (room, *gauge_variant(rules.gauge)) if room <= _MOST_IN_REGISTERS else None
+
+
+@operation(lambda X, *_: pair_work(X.shape[0], *X.shape) // _PATIENCE, _trial, _variant)
 def neighbours(
     X: Array, queries: Array, count: int, rules: Rules, memory: dict[str, Any] | None = None
 ) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuclust._backend import Array, as_float64, is_host, may_be_any, namespace
+from gpuclust._backend import Array, as_float64, beside, is_host, namespace
 from gpuclust._ops.group_sums import GroupSums, group_sums
 from gpuclust._ops.nearest import nearest
 
@@ -25,33 +25,38 @@ class Partition:
     def labels(self, centres: Array) -> Array:
         """Centres must not be changed in place, as the last answer is kept."""
         if centres is not self._asked:
-            self._answer, self._asked = nearest(self._X, centres, self._memory), centres
+            self._answer = nearest(self._X, beside(centres, self._X), self._memory)
+            self._asked = centres
         return self._answer
 
     def sums(self, centres: Array) -> GroupSums:
-        """The sums of each centre's rows, about that centre."""
+        """The sums of each centre's rows, about that centre. They are where the centres are."""
         labels, centres = self.labels(centres), as_float64(centres)
         previous, self._previous = self._previous, labels
         few = is_host(self._X) and self._X.size < _FEW_VALUES
         if previous is None or few or centres.shape != self._anchors.shape:
             self._anchors: Array = centres
-            self._running = group_sums(self._X, labels, centres, self._weights)
+            self._running = self._sums(labels, centres, None)
             self._peaks = self._running.table[:, -2:]
             return self._running
 
         xp = namespace(centres)
-        self._running += group_sums(self._X, labels, self._anchors, self._weights, previous)
+        self._running += self._sums(labels, self._anchors, previous)
         self._peaks = xp.maximum(self._peaks, self._running.table[:, -2:])
         sums = self._running.shifted(centres - self._anchors)
         worn = xp.any(~(self._peaks <= _MOST_SHRINKAGE * sums.table[:, -2:]), axis=1)
-        if not may_be_any(worn):
+        if not xp.any(worn):
             return sums
 
         # As a change from no group, so that only the rows of worn groups are read.
-        strangers = xp.where(xp.take(worn, labels), -1, labels)
-        fresh = group_sums(self._X, labels, centres, self._weights, strangers).table
+        rows_xp = namespace(labels)
+        strangers = rows_xp.where(rows_xp.take(beside(worn, labels), labels), -1, labels)
+        fresh = self._sums(labels, centres, strangers).table
         worn = worn[:, None]
         self._anchors = xp.where(worn, centres, self._anchors)
         self._running = GroupSums(xp.where(worn, fresh, self._running.table))
         self._peaks = xp.where(worn, fresh[:, -2:], self._peaks)
         return GroupSums(xp.where(worn, fresh, sums.table))
+
+    def _sums(self, labels: Array, anchors: Array, previous: Array | None) -> GroupSums:
+        return group_sums(self._X, labels, anchors, self._weights, previous, self._memory)

@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, namespace, squared_lengths
+from gpuclust._backend import (
+    Array,
+    all_beside,
+    as_float64,
+    beside,
+    chunks,
+    constant,
+    namespace,
+    squared_lengths,
+)
 from gpuclust._kernels.components import Components, Squares
 from gpuclust._ops.forms import operation, pair_work
 from gpuclust._ops.group_sums import per_weight
@@ -47,18 +56,27 @@ class SoftRows(NamedTuple):
 def soft_sums(
     X: Array, components: Components, anchors: Array, weights: Array | None, squares: Squares
 ) -> SoftSums:
-    """The sums about ``anchors`` (k, d). With `Squares.NONE`, the squares mean nothing."""
+    """The sums about ``anchors`` (k, d), on the host if those are.
+
+    With `Squares.NONE`, the squares mean nothing.
+    """
+    inputs = X, _beside_rows(components, X), beside(anchors, X)
     if weights is None:
-        return SoftSums(*soft_totals(X, components, anchors, None, squares))
+        return SoftSums(*all_beside(soft_totals(*inputs, None, squares), anchors))
     peak = namespace(X).max(weights)  # the fused forms weight rows in the dtype of X
     peak = namespace(X).where(peak > 0, peak, 1.0)
-    totals = soft_totals(X, components, anchors, weights / peak, squares)
+    *totals, peak = all_beside([*soft_totals(*inputs, weights / peak, squares), peak], anchors)
     return SoftSums(*(peak * total for total in totals))
 
 
 def soft_rows(X: Array, components: Components, keep_shares: bool = False) -> SoftRows:
-    """What each row makes of the components. A row whose costs all overflow gets NaN."""
-    return SoftRows(*soft_findings(X, components, keep_shares))
+    """What each row makes of the components. If all its costs overflow, so does its objective."""
+    return SoftRows(*soft_findings(X, _beside_rows(components, X), keep_shares))
+
+
+def _beside_rows(components: Components, X: Array) -> Components:
+    centres, factors, biases = (beside(array, X) for array in components[:3])
+    return Components(centres, factors, biases, components.fuzzifier)
 
 
 def moments(
@@ -105,10 +123,12 @@ def _totals_trial(
 
 
 def _findings_trial(
-    form: Callable[..., Any], X: Array, ndim: int, m: float | None, _: bool
+    form: Callable[..., Any], X: Array, ndim: int, m: float | None, keep_shares: bool
 ) -> Array:
-    _, objectives, shares = form(X, _trial_components(X, ndim, m), True)
-    return namespace(X).concat([objectives[:, None], shares], axis=1)
+    xp = namespace(X)
+    labels, objectives, shares = form(X, _trial_components(X, ndim, m), keep_shares)
+    found = xp.stack([xp.astype(labels, X.dtype), objectives], axis=1)
+    return xp.concat([found, shares], axis=1) if keep_shares else found
 
 
 @operation(_work, _totals_trial, _variant)

@@ -14,11 +14,13 @@ triton = pytest.importorskip("triton")
 from gpuclust._kernels.gpu import (  # noqa: E402
     compiler,
     distances,
+    gauges,
     group_sums,
     kernel_apply,
     launcher,
     nearest,
     neighbours,
+    proofs,
     soft_sums,
 )
 from gpuclust._ops.distances import Gauge  # noqa: E402
@@ -28,6 +30,9 @@ from gpuclust._ops.soft_sums import Components, Squares  # noqa: E402
 pytestmark = pytest.mark.compiles
 CONSUMER_SHARED_BYTES = 99 * 1024
 MOST_SPILLED_BYTES = 64
+REGISTERS_IN_A_MULTIPROCESSOR = 65536
+# The most registers in a block, as how many blocks must fit on a multiprocessor. All others: 2.
+LEAST_BLOCKS = {"screen": 1, "_add_moments": 4, "_refine": 4, "_add_rows": 3, "loosen": 4}
 
 
 class MockFunction:
@@ -39,7 +44,7 @@ class MockFunction:
     def __call__(self, grid, block, args, shared_mem):
         assert shared_mem <= self.max_dynamic_shared_size_bytes
         assert grid[0] >= 1
-        assert block[0] in (128, 256)
+        assert block[0] in (32, 64, 128, 256)
         assert all(isinstance(arg, SimpleNamespace | np.generic) for arg in args)
 
 
@@ -65,20 +70,31 @@ def binaries(request, monkeypatch):
         return binary
 
     def mock_launch(*args, **options):
-        with monkeypatch.context() as patch:
+        with monkeypatch.context() as patch, proofs.trial():
             patch.setitem(sys.modules, "cupy", cupy)
             launch(*map(on_device, args), **options)
 
     monkeypatch.setattr(launcher, "build", build)
-    monkeypatch.setattr(launcher, "launch", mock_launch)
-    return built.values()
+    monkeypatch.setattr(launcher, "_runners", {})
+    for module in (distances, gauges, group_sums, kernel_apply, nearest, neighbours, soft_sums):
+        monkeypatch.setattr(module, "launch", mock_launch, raising=False)
+        monkeypatch.setattr(module, "ready", np.ascontiguousarray)
+    with np.errstate(all="ignore"):  # the mock leaves outputs unwritten
+        yield built.values()
+
+
+def dump(binary, option):
+    command = [triton.knobs.nvidia.cuobjdump.path, option, binary.path]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def assert_sound(binaries, count, on_tensor_cores=()):
     assert len(binaries) == count
     for binary in binaries:
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.path]
-        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        usage = dump(binary, "-res-usage")
+        registers = int(re.search(r"REG:(\d+)", usage)[1]) * binary.threads
+        blocks = REGISTERS_IN_A_MULTIPROCESSOR // registers
+        assert blocks >= LEAST_BLOCKS.get(binary.name, 2), binary.name
         assert int(re.search(r"STACK:(\d+)", usage)[1]) <= MOST_SPILLED_BYTES, binary.name
         assert binary.shared_bytes <= CONSUMER_SHARED_BYTES, binary.name
         assert not re.search(r"\b(atom|red)\.[\w.]*\.f(16|32|64)", binary.ptx), "a float atomic"
@@ -87,35 +103,36 @@ def assert_sound(binaries, count, on_tensor_cores=()):
     assert set(on_tensor_cores) <= {binary.name for binary in binaries}
 
 
-@pytest.fixture(params=[3, 37, 768])
-def X(request):
-    return np.ones((300, request.param), np.float32)
+@pytest.fixture(params=[3, 32, 203])
+def X(request, dtype):
+    return np.ones((300, request.param), dtype)
 
 
 def test_nearest(binaries, X):
     nearest.nearest(X, X[:9])
-    assert_sound(binaries, 3, on_tensor_cores=["_screen"])
+    is_wide = X.shape[1] > 8
+    assert_sound(binaries, 4 + is_wide, on_tensor_cores=["screen"] * is_wide)
 
 
 @pytest.mark.parametrize("gauge", [Gauge(finish="decay"), Gauge("power", p=3), Gauge("unequal")])
-def test_other_gauges_and_reductions(binaries, gauge):
-    X = np.ones((300, 37), np.float32)
+def test_other_gauges_and_reductions(binaries, gauge, dtype):
+    X = np.ones((300, 37), dtype)
     distances.distances(X, X[:9], gauge)
     kernel_apply.kernel_apply(X, X[:9], X[:9], gauge)
     kernel_apply.label_reductions(X, X[:9], np.array([0, 4, 9]), gauge)
     assert_sound(binaries, 3, on_tensor_cores=["_multiply"])
 
 
-@pytest.mark.parametrize("count", [1, 10])
-def test_neighbours(binaries, count):
-    with np.errstate(all="ignore"):
-        neighbours.neighbours(np.ones((300, 37), np.float32), np.arange(9), count, Rules())
-    assert_sound(binaries, 1, on_tensor_cores=["_search"])
+@pytest.mark.parametrize("count", [1, 10, 64])
+def test_neighbours(binaries, count, dtype):
+    neighbours.neighbours(np.ones((300, 37), dtype), np.arange(9), count, Rules())
+    assert_sound(binaries, 1 + (dtype == np.float64), on_tensor_cores=["_search"])
 
 
 def test_distances(binaries, X):
     distances.distances(X, X[:9])
-    assert_sound(binaries, 1, on_tensor_cores=["_fill_table"])
+    distances.paired_squares(X, X[:9], np.zeros(len(X), np.int32))
+    assert_sound(binaries, 2, on_tensor_cores=["_fill_table"] * (X.shape[1] > 8))
 
 
 def test_group_sums(binaries, X):
@@ -123,20 +140,25 @@ def test_group_sums(binaries, X):
     for weights in (None, np.ones(len(X))):
         for previous in (None, labels):
             group_sums.group_table(X, labels, anchors, weights, previous)
-    assert_sound(binaries, 9)
+    assert_sound(binaries, 3)
+
+
+def components_for(X, full, m=None):
+    return Components(X[:2], np.ones((2, *X.shape[1:] * (1 + full)), X.dtype), X[0, :2], m)
 
 
 @pytest.mark.parametrize(("full", "m"), [(True, None), (False, 2.0)])
 def test_soft_sums(binaries, X, full, m):
-    factors = np.ones((2, *X.shape[1:] * (1 + full)), np.float32)
-    components = Components(X[:2], factors, X[0, :2], m)
-    with np.errstate(all="ignore"):  # the mock leaves outputs unwritten
-        soft_sums.soft_totals(
-            X,
-            components,
-            X[:2],
-            np.ones(len(X)) if m else None,
-            Squares.FULL if full else Squares.NONE,
-        )
+    components, kind = components_for(X, full, m), Squares.FULL if full else Squares.NONE
+    soft_sums.soft_totals(X, components, X[:2], np.ones(len(X)) if m else None, kind)
     soft_sums.soft_findings(X, components, True)
-    assert_sound(binaries, 4, on_tensor_cores=["_fill_costs", "_add_moments"] * full)
+    assert_sound(binaries, 4, on_tensor_cores=["_score_rows", "_add_moments"] * full)
+
+
+def test_no_warp_repeats_anothers_products(binaries):
+    X = np.ones((300, 32), np.float32)
+    soft_sums.soft_totals(X, components_for(X, full=True), X[:2], None, Squares.FULL)
+    (binary,) = (binary for binary in binaries if binary.name == "_add_moments")
+    warps, per_warp = binary.threads // 32, dump(binary, "-sass").count("HMMA.1688")
+    # Whitening and moments, of 32 rows, each in three products.
+    assert warps * per_warp * (16 * 8 * 8) == 2 * 3 * 32**3

@@ -1,14 +1,25 @@
 """What only the stand-in for a GPU can show: failures on demand, and what a card is asked to do."""
 
+import inspect
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
 
-from gpuclust import BackendFallbackWarning, JobTooLargeError, KMeans, linkage
-from gpuclust._backend import Placement, gpu
+from gpuclust import BackendFallbackWarning, GaussianMixture, JobTooLargeError, KMeans, linkage
+from gpuclust._backend import Placement, arrays, chunks, gpu, placement
+from gpuclust._kernels.gpu import proofs
 from gpuclust._ops import forms
+from gpuclust._ops.distances import distances
 from gpuclust._ops.nearest import nearest
+from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust._ops.partition import Partition
 from tests.support import hard_table, squares
 
 pytestmark = [
@@ -18,29 +29,99 @@ pytestmark = [
     ),
 ]
 X = hard_table("plain", (200, 5), np.float32)
+NEAREST = squares(X, X[:9]).argmin(axis=1)
+ROOT = Path(__file__).parents[2]
+
+
+def on_card(array):
+    return Placement(*gpu.current()).put(array)
 
 
 def _nearest_on_the_card():
-    rows = Placement(*gpu.current()).put(X)
-    return nearest(rows, rows[:9]).get()
+    return nearest(on_card(X), on_card(X[:9])).get()
+
+
+@pytest.fixture(autouse=True)
+def ledger(monkeypatch):
+    from tests.stand_in.arrays import ledger
+
+    monkeypatch.setenv("GPUCLUST_STRICT", "1")
+    ledger.clear()
+    return ledger
 
 
 @pytest.fixture
-def spoil_launches(monkeypatch):
+def spoil_launches():
+    """Gives a function that puts its argument in the way of every launch, with nothing proved."""
     from gpuclust._kernels.gpu import launcher
+    from tests.stand_in.shortcuts import nothing_proved
 
-    monkeypatch.setattr(forms, "_verdicts", {})
-    monkeypatch.setenv("GPUCLUST_STRICT", "1")
-    launch = launcher.launch
-    return lambda spoil: monkeypatch.setattr(
-        launcher,
-        "launch",
-        lambda kernel, *args, **options: launch(kernel, *spoil(*args), **options),
-    )
+    def spoil_with(spoil, load=launcher.load):
+        def spoilt_load(variant):
+            return lambda programs, args: load(variant)(programs, spoil(*args))
+
+        patch.setattr(launcher, "load", spoilt_load)
+
+    with nothing_proved() as patch:
+        yield spoil_with
 
 
-def test_fits_run_on_the_triton_forms():
-    assert KMeans(3, init=X[:3], tol=1e9, backend="cupy").fit(X).kernels_ == "fused"
+@pytest.mark.parametrize("estimator", [KMeans, GaussianMixture])
+def test_default_fits_of_the_digits_run_on_the_triton_forms(estimator, dtype, ledger):
+    from tests.stand_in.shortcuts import large_tiles
+
+    digits = load_digits().data.astype(dtype)
+    want = estimator(10, random_state=0, backend="numpy").fit(digits)
+    with large_tiles():
+        got = estimator(10, random_state=0, backend="cupy").fit(digits)
+    assert (got.backend_, got.kernels_) == ("cupy", "fused")
+    assert_array_equal(got.labels_, want.labels_)
+    assert got.n_iter_ == want.n_iter_
+    close = {"rtol": 0, "atol": 1e-3 if dtype == np.float32 else 1e-10}
+    if estimator is KMeans:
+        assert_allclose(got.cluster_centers_, want.cluster_centers_, **close)
+        assert min(ledger["screen"], ledger["_add_rows"]) > got.n_iter_
+    else:
+        assert_allclose(got.means_, want.means_, **close)
+        assert_allclose(got.covariances_, want.covariances_, rtol=0, atol=30 * close["atol"])
+        assert min(ledger["_score_rows"], ledger["_add_moments"]) > got.n_iter_
+
+
+def test_the_smoke_stage_launches_every_kernel(ledger):
+    from benchmarks import smoke
+
+    for operation in smoke.OPERATIONS.values():
+        smoke.check_operation(operation, hard_table("plain", (80, 32), float))
+    modules = (ROOT / "gpuclust/_kernels/gpu").glob("*.py")
+    functions = [
+        function.fn
+        for path in modules
+        for function in vars(import_module(f"gpuclust._kernels.gpu.{path.stem}")).values()
+        if hasattr(function, "arg_names")
+    ]
+    kernels = {f.__name__ for f in functions if "tl.program_id" in inspect.getsource(f)}
+    assert len(kernels) > 10
+    assert kernels <= set(ledger)
+
+
+def test_wards_search_takes_the_triton_form(dtype, ledger):
+    got = linkage(X[:40].astype(dtype), "ward", backend="cupy")
+    assert min(ledger["_coarsen"], ledger["_search"]) > 3
+    assert_allclose(got, linkage(X[:40].astype(dtype), "ward", backend="numpy"), rtol=1e-13)
+
+
+@pytest.mark.parametrize("estimator", [KMeans, GaussianMixture])
+def test_large_parameters_stay_on_the_card(estimator, monkeypatch, ledger):
+    def fit():
+        ledger.clear()
+        return estimator(3, random_state=0, backend="cupy").fit(X).labels_, ledger["launches"]
+
+    monkeypatch.setattr(gpu, "has_triton", lambda: False)
+    labels, launches = fit()
+    monkeypatch.setattr(arrays, "MOST_HOST_PARAMETERS", 0)
+    labels_there, launches_there = fit()
+    assert_array_equal(labels_there, labels)
+    assert launches_there > launches
 
 
 def test_an_overrun_is_caught(spoil_launches):
@@ -55,7 +136,69 @@ def test_a_wrong_kernel_gives_way_with_one_warning(spoil_launches, monkeypatch):
     with pytest.warns(BackendFallbackWarning, match="nearest failed its check") as caught:
         results = [_nearest_on_the_card() for _ in range(2)]
     assert len(caught) == 1
-    assert all(np.array_equal(got, squares(X, X[:9]).argmin(axis=1)) for got in results)
+    assert_array_equal(results, [NEAREST] * 2)
+    assert not proofs._proved
+
+
+def test_a_kernel_that_cannot_launch_gives_way(spoil_launches, monkeypatch):
+    def refuse_outside_trials(*args):
+        if not proofs.in_trial():
+            raise OSError("too many resources requested for launch")
+        return args
+
+    monkeypatch.delenv("GPUCLUST_STRICT")
+    spoil_launches(refuse_outside_trials)
+    with pytest.warns(BackendFallbackWarning, match="could not run.*too many resources") as caught:
+        results = [_nearest_on_the_card() for _ in range(2)]
+    assert len(caught) == 1
+    assert_array_equal(results, [NEAREST] * 2)
+
+
+def test_a_binary_that_had_no_trial_never_runs(spoil_launches, monkeypatch, ledger):
+    rows = on_card(X)
+    distances(rows, rows)
+    monkeypatch.setattr("gpuclust._kernels.gpu.gauges.TILE", (32, 32))
+    ledger.clear()
+    with pytest.raises(RuntimeError, match="has had no trial"):
+        distances(rows, rows)
+    assert not ledger["_fill_table"]
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(1, 2, 200)[1:]], ids=["plain", "weighted"])
+@pytest.mark.parametrize("estimator", [KMeans, GaussianMixture])
+def test_trials_cover_weights_and_alignment(spoil_launches, estimator, weights):
+    start = {"init" if estimator is KMeans else "means_init": X[:2]}
+    model, rows = estimator(2, tol=1e9, **start), on_card(X)[1:]
+    assert rows.data.ptr % 16
+    want = model.fit(X[1:], sample_weight=weights).labels_
+    assert_array_equal(model.fit(rows, sample_weight=weights).labels_.get(), want)
+
+
+@pytest.mark.parametrize("count", [64, 300])
+def test_many_neighbours(count, ledger):
+    rows = hard_table("plain", (310, 3), float)
+    indexes = neighbours(on_card(rows), np.arange(5), count, Rules())[0]
+    assert_array_equal(indexes, np.argsort(squares(rows[:5], rows))[:, 1 : count + 1])
+    assert bool(ledger["_search"]) == (count == 64)
+
+
+def test_threads_share_one_trial(spoil_launches, monkeypatch):
+    trials, try_out, start = [], forms._try_out, threading.Barrier(4)
+    monkeypatch.setattr(forms, "_try_out", lambda *args: trials.append(0) or try_out(*args))
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: (start.wait(), _nearest_on_the_card())[1], range(4)))
+    assert_array_equal(results, [NEAREST] * 4)
+    assert len(trials) == 1
+
+
+def test_a_trial_does_not_wait_for_numba(spoil_launches, monkeypatch):
+    from gpuclust._ops.kernel_apply import kernel_apply
+
+    monkeypatch.setattr(forms, "COMPILE_WORTHY_WORK", 0)
+    rows = on_card(X[:9])
+    with forms.watch_forms() as used:
+        kernel_apply(rows, rows, rows, Rules().gauge)
+    assert used == {"gpu"}
 
 
 def test_running_out_of_memory_is_not_held_against_a_kernel(spoil_launches, monkeypatch):
@@ -69,16 +212,31 @@ def test_running_out_of_memory_is_not_held_against_a_kernel(spoil_launches, monk
     assert not forms._verdicts
 
 
-@pytest.mark.parametrize(
-    ("method", "launches", "waits"),
-    [("k-means", 70, 1), ("fuzzy c-means", 30, 1), ("full EM", 80, 2), ("batch SOM", 80, 0)],
-)
-def test_an_iteration_asks_no_more_of_the_card(method, launches, waits):
-    from tests.stand_in.traffic import per_iteration
+def test_a_step_reads_only_the_rows_that_moved(ledger):
+    rows = hard_table("plain", (600, 200), np.float32)
+    rows[:300] += 1
+    partition, centres = Partition(on_card(rows), None), rows[[0, -1]]
+    partition.sums(centres)
+    ledger.clear()
+    partition.sums(centres + np.float32(1e-3))
+    assert 0 < ledger["bytes"] < rows.nbytes / 4
 
-    spent = per_iteration(method, 100, "float32")
-    assert 0 < spent["launches"] <= launches
-    assert spent["waits"] == waits
+
+def test_a_large_upload_pins_no_copy(ledger):
+    rows = np.arange(placement._MOST_PINNED_BYTES // 4, dtype=float).reshape(4, -1).T
+    assert_array_equal(on_card(rows).get(), rows)
+    assert (ledger["uploaded bytes"], ledger["pinned bytes"]) == (rows.nbytes, 0)
+
+
+def test_chunks_follow_the_pools_limit(monkeypatch):
+    import cupy
+
+    def largest_chunk():
+        return 8 * next(chunks(10**9, 1, on_card(X))).stop
+
+    assert largest_chunk() > 2**26
+    monkeypatch.setattr(cupy.get_default_memory_pool(), "get_limit", lambda: 2**28)
+    assert largest_chunk() <= 2**28 / 32
 
 
 def test_the_stand_in_refuses_what_cupy_does():

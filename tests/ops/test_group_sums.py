@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -60,3 +62,10 @@ def test_running_sums_recover_from_a_passing_outlier(backend, dtype):
         table = squares(X, centres)
         want = brute_force(X, table.argmin(axis=1), centres.astype(float), np.ones(len(X)))[0]
         assert_allclose(host(partition.sums(backend.put(centres)).table), want, rtol=1e-9)
+
+
+def test_float64_keeps_the_digits_of_a_narrow_column_beside_a_wide_one(backend):
+    X = hard_table("plain", (500, 2), float) * [1e12, 1] + [0, 3]
+    labels, anchors = np.zeros(500, np.int32), np.zeros((1, 2))
+    sums = group_sums(*map(backend.put, (X, labels, anchors)))
+    assert host(sums.offsets)[0, 1] == pytest.approx(math.fsum(X[:, 1]), rel=1e-14)

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from gpuclust._bench.data import make_table
 from gpuclust._ops.nearest import nearest
 from tests.support import HARD_TABLES, hard_table, host, seeds, squares
 
@@ -73,3 +74,20 @@ def test_bounds_never_change_a_label(backend, dtype, seed, kind, width):
         centres[moving] += step * (X[rng.integers(len(X), size=moving.sum())] - centres[moving])
         assert_nearest(nearest(on_device, backend.put(centres), memory), X, centres)
     assert_nearest(nearest(on_device, backend.put(X[:160]), memory), X, X[:160])
+
+
+@pytest.mark.parametrize(("kind", "width"), [("tight", 32), ("cities", 2), ("incomes", 11)])
+def test_small_clusters_far_apart_through_lloyds_steps(backend, dtype, kind, width):
+    X = make_table(kind, 256, width, 0, dtype)
+    on_device, centres, memory = backend.put(X), X[:40], {}
+    for _ in range(4):
+        labels = host(nearest(on_device, backend.put(centres), memory))
+        assert_nearest(labels, X, centres)
+        centres = np.array([X[labels == j].mean(axis=0) for j in np.unique(labels)])
+
+
+@pytest.mark.parametrize("width", [2, 20])
+@pytest.mark.parametrize(("offset", "unit"), [(1e9, 1), (0, 1e100), (1e-90, 1e-100)])
+def test_float64_that_float32_cannot_hold(backend, width, offset, unit):
+    X = offset + unit * hard_table("plain", (200, width), float)
+    assert_nearest_however_often(backend, X[30:], X[:30])

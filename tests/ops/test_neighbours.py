@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
+from gpuclust._backend import gpu
 from gpuclust._ops.distances import Gauge
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._ops.neighbours import Rules, neighbours
@@ -33,6 +34,22 @@ def test_matches_brute_force(backend, dtype, kind, n, width, count, extra):
     assert_array_equal(indexes < 0, ~found)
     if kind == "ties" and extra is None:
         assert_array_equal(indexes, np.argsort(table, kind="stable")[:, :count])
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize(
+    "kind", ["far origin", "heavy tails", "outliers", "tiny unit", "huge unit"]
+)
+@pytest.mark.parametrize("width", [3, 12])
+def test_float64_that_a_float32_filter_cannot_tell_apart(backend, kind, width, monkeypatch):
+    if backend.name == "cupy" and gpu.has_triton():
+        monkeypatch.setattr("gpuclust._kernels.gpu.neighbours._LEAST_SHARE", 100)
+    X = hard_table(kind, (50, width), float)
+    X = np.concatenate([X * (1 + 1e-11 * step) for step in (0, 9, 4, 1)])
+    sizes, queries = np.logspace(0, 6, len(X)), np.arange(20)
+    table = cdist(X[queries], X, "sqeuclidean") * 2 / np.add.outer(1 / sizes[queries], 1 / sizes)
+    costs = neighbours(backend.put(X), queries, 2, Rules(sizes=sizes))[1]
+    assert_allclose(costs, np.sort(table)[:, 1:3], rtol=1e-13)
 
 
 def test_a_deep_tree_with_limits(dtype):

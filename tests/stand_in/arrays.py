@@ -6,12 +6,12 @@ arrays, and can be computed on only while their own device is the current one.
 
 import threading
 from collections import Counter
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import cupy
 import numpy as np
 
-ledger = Counter()  # of "launches", "bytes", "uploads" and "waits"
+ledger = Counter()  # of "launches", "bytes", "uploads", "waits", each kernel's name, and more
 _current = threading.local()
 _REAL_ARRAY = cupy.ndarray
 # CuPy has to read a count or a status from the device to finish these.
@@ -22,6 +22,9 @@ class Device:
     __hash__ = None
     compute_capability = "90"
     mem_info = 2**33, 2**33
+    attributes = MappingProxyType(
+        {"MultiProcessorCount": 132, "SingleToDoublePrecisionPerfRatio": 2}
+    )
 
     def __init__(self, device=None):
         self.id = getattr(_current, "ids", [0])[-1] if device is None else int(device)
@@ -48,6 +51,7 @@ class Device:
 
 class Array:
     __array_ufunc__ = __hash__ = None
+    __array_priority__ = 100
 
     def __init__(self, memory, device=None):
         self.memory, self.device = np.asarray(memory), device or Device()
@@ -62,6 +66,9 @@ class Array:
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_function__(self, function, types, args, kwargs):
+        return getattr(cupy, function.__name__)(*args, **kwargs)
 
     def __len__(self):
         return len(self.memory)
@@ -83,12 +90,12 @@ class Array:
         return SimpleNamespace(ptr=self.memory.ctypes.data)
 
     def get(self):
-        ledger["waits"] += 1
+        ledger.update({"waits": 1, "downloaded bytes": self.nbytes})
         return self.memory.copy()
 
     def set(self, source, stream=None):
         assert (source.shape, source.dtype) == (self.shape, self.dtype)
-        ledger["uploads"] += 1
+        ledger.update({"uploads": 1, "uploaded bytes": self.nbytes})
         self.memory[...] = source
 
     def tolist(self):

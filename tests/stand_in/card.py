@@ -60,9 +60,10 @@ def _array(values, dtype=None, copy=True):
     if isinstance(values, Array):
         ledger.update(launches=1, bytes=2 * values.nbytes)
         return Array(np.array(values.memory, dtype))
-    ledger["uploads"] += 1
-    if (memory := np.array(values, dtype)).dtype.kind not in "biufc":
+    memory = np.array(values, dtype)
+    if memory.dtype.kind not in "biufc" and memory.dtype.name != "bfloat16":
         raise ValueError(f"Unsupported dtype {memory.dtype}")
+    ledger.update({"uploads": 1, "uploaded bytes": memory.nbytes, "pinned bytes": memory.nbytes})
     return Array(memory)
 
 

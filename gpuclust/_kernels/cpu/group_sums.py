@@ -1,5 +1,7 @@
 """Group sums in float64, as one partial table for each fixed span of rows."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuclust._backend import Array
@@ -21,7 +23,12 @@ _NO_LABELS = frozen(np.empty(0, np.int32))
 
 
 def group_table(
-    X: Array, labels: Array, anchors: Array, weights: Array | None, previous: Array | None
+    X: Array,
+    labels: Array,
+    anchors: Array,
+    weights: Array | None,
+    previous: Array | None,
+    memory: dict[str, Any] | None = None,
 ) -> Array:
     n_rows, width = X.shape
     inputs = (

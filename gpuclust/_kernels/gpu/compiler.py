@@ -21,12 +21,12 @@ _TRITON_TYPES = {
 _WARP = 32
 # Triton appends two scratch pointers to every kernel's parameters.
 HIDDEN_POINTERS = 2
+ALIGNMENT = 16  # bytes, of every array; otherwise every load would be scalar
 
 
 class Argument(NamedTuple):
     dtype: str
     is_array: bool
-    is_aligned: bool  # to 16 bytes, without which every load is scalar
 
     @property
     def triton_type(self) -> str:
@@ -64,7 +64,11 @@ def build(variant: Variant) -> Binary:
         variant.kernel,
         {name: passed[name].triton_type if name in passed else "constexpr" for name in names},
         constants,
-        {(names.index(n),): [["tt.divisibility", 16]] for n, a in passed.items() if a.is_aligned},
+        {
+            (names.index(name),): [["tt.divisibility", ALIGNMENT]]
+            for name, argument in passed.items()
+            if argument.is_array
+        },
     )
     compiled = triton.compile(
         source,

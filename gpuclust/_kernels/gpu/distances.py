@@ -1,22 +1,37 @@
-"""The table of distances, a tile to each program."""
+"""The table of distances, a tile to each program; or one chosen entry for each row."""
 
-import triton
+import numpy as np
 import triton.language as tl
 
 from gpuclust._backend import Array, namespace
 from gpuclust._kernels.gauge import EUCLIDEAN, Gauge
-from gpuclust._kernels.gpu import launcher
 from gpuclust._kernels.gpu.compiler import jit
-from gpuclust._kernels.gpu.gauges import TILE, gauged_tile, tile_arguments
-from gpuclust._kernels.gpu.tiles import row_range
+from gpuclust._kernels.gpu.gauges import gauged_tile, tile_arguments
+from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.tiles import ceil_div, depth_step, exact_paired_squares, row_range
+
+PAIRED_ROWS = 32
 
 
 def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
     table = namespace(X).empty((len(X), len(Y)), dtype=X.dtype)
     arguments, constants = tile_arguments(X, Y, gauge)
-    programs = triton.cdiv(len(X), TILE[0]) * triton.cdiv(len(Y), TILE[1])
-    launcher.launch(_fill_table, programs, *arguments, table, **constants)
+    programs = ceil_div(len(X), constants["BM"]) * ceil_div(len(Y), constants["BN"])
+    launch(_fill_table, programs, *arguments, table, **constants)
     return table
+
+
+def paired_squares(X: Array, Y: Array, labels: Array) -> Array:
+    squares, (n_rows, width) = namespace(X).empty(len(X)), X.shape
+    launch(
+        _fill_paired,
+        ceil_div(n_rows, PAIRED_ROWS),
+        *(ready(X), ready(Y, np.float64), ready(labels, np.int32), squares, np.int64(n_rows)),
+        D=width,
+        BK=depth_step(width, 32),
+        BM=PAIRED_ROWS,
+    )
+    return squares
 
 
 @jit
@@ -38,5 +53,21 @@ def _fill_table(
 ) -> None:
     across = tl.cdiv(m, BN)
     i, j = row_range(tl.program_id(0) // across, BM), row_range(tl.program_id(0) % across, BN)
-    values = gauged_tile(X, i, i < n, Y, j, j < m, origin, scale, p, D, BK, FOLD, FINISH)
+    values = gauged_tile(X, i, i < n, Y, j, j < m, origin, scale, p, D, BK, FOLD, FINISH, True)
     tl.store(table + i[:, None] * m + j[None, :], values, mask=(i < n)[:, None] & (j < m)[None, :])
+
+
+@jit
+def _fill_paired(
+    X: tl.tensor,
+    Y: tl.tensor,
+    labels: tl.tensor,
+    squares: tl.tensor,
+    n: tl.tensor,
+    D: tl.constexpr,
+    BK: tl.constexpr,
+    BM: tl.constexpr,
+) -> None:
+    rows = row_range(tl.program_id(0), BM)
+    label = tl.load(labels + rows, mask=rows < n, other=0)
+    tl.store(squares + rows, exact_paired_squares(X, rows, Y, label, rows < n, D, BK), rows < n)

@@ -1,15 +1,14 @@
 """Reductions of distances: each program takes a block of X across its share of Y."""
 
 import numpy as np
-import triton
 import triton.language as tl
 
 from gpuclust._backend import Array, constant, namespace
 from gpuclust._kernels.gauge import Gauge
-from gpuclust._kernels.gpu import launcher
 from gpuclust._kernels.gpu.compiler import jit
-from gpuclust._kernels.gpu.gauges import TILE, gauged_tile, tile_arguments
-from gpuclust._kernels.gpu.tiles import row_range
+from gpuclust._kernels.gpu.gauges import gauged_tile, tile_arguments
+from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.tiles import INF, add_product_in_float64, ceil_div, row_range
 
 _VECTORS = 16  # columns of V to a program
 
@@ -18,10 +17,9 @@ def kernel_apply(X: Array, Y: Array, V: Array, gauge: Gauge) -> Array:
     xp, count = namespace(X), V.shape[1]
     product = xp.empty((len(X), count))
     arguments, constants = tile_arguments(X, Y, gauge)
-    programs = triton.cdiv(len(X), TILE[0]) * triton.cdiv(count, _VECTORS)
-    extra = xp.ascontiguousarray(V), product, np.int64(count)
-    constants |= {"BK": 16, "BV": _VECTORS}  # deeper steps spill registers
-    launcher.launch(_multiply, programs, *arguments, *extra, **constants)
+    programs = ceil_div(len(X), constants["BM"]) * ceil_div(count, _VECTORS)
+    extra = ready(V), product, np.int64(count)
+    launch(_multiply, programs, *arguments, *extra, **constants, BV=_VECTORS)
     return product
 
 
@@ -30,7 +28,7 @@ def label_reductions(X: Array, Y: Array, starts: Array, gauge: Gauge) -> Array:
     reduced = namespace(X).empty((3, count, len(X)))
     arguments, constants = tile_arguments(X, Y, gauge)
     extra = constant(starts.astype(np.int64), X), reduced, np.int64(count)
-    launcher.launch(_reduce, triton.cdiv(len(X), TILE[0]) * count, *arguments, *extra, **constants)
+    launch(_reduce, ceil_div(len(X), constants["BM"]) * count, *arguments, *extra, **constants)
     return reduced
 
 
@@ -64,7 +62,7 @@ def _multiply(
         values = tl.where((j < m)[None, :], values, 0.0)
         mask = (j < m)[:, None] & wanted
         vectors = tl.load(V + j[:, None] * count + columns[None, :], mask=mask, other=0.0)
-        total += tl.dot(values, vectors, input_precision="tf32x3").to(tl.float64)
+        total = add_product_in_float64(total, values, vectors)
     tl.store(product + i[:, None] * count + columns[None, :], total, mask=(i < n)[:, None] & wanted)
 
 
@@ -89,15 +87,15 @@ def _reduce(
 ) -> None:
     i, label = row_range(tl.program_id(0) // count, BM), tl.program_id(0) % count
     stop = tl.load(starts + label + 1)
-    total, most = tl.zeros((BM,), tl.float64), tl.zeros((BM,), tl.float32)
-    least = tl.full((BM,), float("inf"), tl.float32)
+    total, most = tl.zeros((BM,), tl.float64), tl.zeros((BM,), X.dtype.element_ty)
+    least = tl.full((BM,), INF, X.dtype.element_ty)
     for start in range(tl.load(starts + label), stop, BN):
         j = start + tl.arange(0, BN).to(tl.int64)
         values = gauged_tile(X, i, i < n, Y, j, j < stop, origin, scale, p, D, BK, FOLD, FINISH)
         own = (j < stop)[None, :]
         total += tl.sum(tl.where(own, values, 0.0), axis=1).to(tl.float64)
         most = tl.maximum(most, tl.max(tl.where(own, values, 0.0), axis=1))
-        least = tl.minimum(least, tl.min(tl.where(own, values, float("inf")), axis=1))
+        least = tl.minimum(least, tl.min(tl.where(own, values, INF), axis=1))
     tl.store(reduced + label * n + i, total, mask=i < n)
     tl.store(reduced + (count + label) * n + i, least.to(tl.float64), mask=i < n)
     tl.store(reduced + (2 * count + label) * n + i, most.to(tl.float64), mask=i < n)

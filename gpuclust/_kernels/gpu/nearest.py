@@ -1,254 +1,308 @@
-"""The nearest centre: a float16 screen on tensor cores, then float64 for the rows in doubt.
+"""The nearest centre, in stages that each pass on the rows that they cannot settle.
 
-A point is screened as its length and its direction in float16. That bounds every cosine to about
-a thousandth, which leaves a few rows in a hundred to recheck.
+1. Bounds from the last call skip most rows (`bounds.py`).
+2. A float16 product labels wide rows (`screen.py`). Its error grows with the distance from the
+   origin, so it fails on small clusters that lie far apart.
+3. Float32 differences label narrow rows, and those that had several centres within reach.
+4. Float64 differences decide between two close centres, and whatever is left.
+
+The lengths of the work lists stay on the device, so the host never waits for them.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import triton
 import triton.language as tl
 
-from gpuclust._backend import Array, constant, namespace
-from gpuclust._kernels.frame import Frame
-from gpuclust._kernels.gpu import launcher
+from gpuclust._backend import Array, namespace
+from gpuclust._kernels.gpu import bounds, screen
+from gpuclust._kernels.gpu.bounds import (
+    CROWDED,
+    N_COUNTS,
+    PAIRED,
+    REDONE,
+    UNSETTLED,
+    lower_bound,
+    rank,
+    take_least,
+    upper_bound,
+)
 from gpuclust._kernels.gpu.compiler import jit
+from gpuclust._kernels.gpu.gauges import NARROW, squared_gaps
+from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.screen import encode
 from gpuclust._kernels.gpu.tiles import (
+    INF,
+    DeviceFrame,
+    any_of,
+    ceil_div,
     depth_step,
-    load_centred,
+    exact_paired_squares,
+    load_in_frame,
     load_rows,
-    paired_gaps,
     row_range,
+    to_frame,
 )
 
 # Rows and centres to a tile. Chosen to compile without spills; not tuned on a card.
-SCREEN_TILE, SETTLE_TILE = (128, 64), (16, 128)
-_ENCODE_ROWS = 32
-_MOST_SETTLE_PROGRAMS = 2048
-
-INF = tl.constexpr(float("inf"))
-CODE_LENGTH = tl.constexpr(1024.0)  # keeps small components clear of float16's subnormals
-# Lengths, in the frame's units, past which float32 could overflow. Such points are not screened.
-FAR_CENTRE, FAR_ROW = tl.constexpr(2.0**60), tl.constexpr(2.0**40)
-
-
-class Encoded(NamedTuple):
-    codes: Array  # (n, width padded to 16)
-    lengths: Array  # infinite for far points
+SCREEN_TILE, REFINE_TILE = (128, 64), (64, 16)
+ENCODE_ROWS, LOOSEN_ROWS = 32, 1024
+_MOST_REFINE_PROGRAMS = 4096
 
 
 def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> Array:
-    xp = namespace(X)
     memory = {} if memory is None else memory
-    if "encoded" not in memory:
-        X, frame = xp.ascontiguousarray(X), Frame.of(X)
-        framing = constant(frame.origin, X), np.float32(frame.scale)
-        memory["encoded"] = X, framing, _encode(X, *framing)
-    X, framing, rows = memory["encoded"]
-    centres = xp.ascontiguousarray(centres)
-    n_rows, width = X.shape
-
-    labels, queue = xp.empty(n_rows, dtype=xp.int32), xp.empty(n_rows, dtype=xp.int64)
-    reaches, waiting = xp.empty(n_rows, dtype=xp.float32), xp.zeros(1, dtype=xp.int64)
-    shared = *rows, *_encode(centres, *framing), np.int32(len(centres))
-    outputs = labels, queue, reaches, waiting
-    depth = rows.codes.shape[1]
-    sizes = {"DEPTH": depth, "BK": depth_step(depth, 64)}
-
-    BM, BN = SCREEN_TILE
-    programs = triton.cdiv(n_rows, BM)
-    launcher.launch(
-        _screen, programs, *shared, *outputs, np.int64(n_rows), **sizes, BM=BM, BN=BN, warps=8
-    )
-    # The count of rows in doubt stays on the device, so the host never waits for it.
-    BM, BN = SETTLE_TILE
-    programs = min(triton.cdiv(n_rows, BM), _MOST_SETTLE_PROGRAMS)
-    launcher.launch(
-        _settle, programs, *shared, *outputs, X, centres, **sizes, D=width, BM=BM, BN=BN
-    )
-    return labels
+    if "search" not in memory:
+        memory["search"] = BoundedSearch(X)
+    return memory["search"](centres)
 
 
-def _encode(X: Array, origin: Array, scale: np.float32) -> Encoded:
-    xp, (n_rows, width) = namespace(X), X.shape
-    depth = 16 * triton.cdiv(width, 16)
-    out = Encoded(xp.empty((n_rows, depth), dtype=xp.float16), xp.empty(n_rows, dtype=xp.float32))
-    launcher.launch(
-        _fill_codes,
-        triton.cdiv(n_rows, _ENCODE_ROWS),
-        *(X, origin, scale, *out, np.int64(n_rows)),
-        D=width,
-        DEPTH=depth,
-        BM=_ENCODE_ROWS,
-        BK=depth_step(depth, 64),
-    )
-    return out
+class BoundedSearch:
+    """``nearest(X, centres)`` for one X and centres that change."""
+
+    def __init__(self, X: Array) -> None:
+        xp, (n_rows, width) = namespace(X), X.shape
+        self._X, self._frame = ready(X), DeviceFrame.of(X)
+        self._depth = 16 * ceil_div(width, 16) if width > NARROW.value else 0
+        self._sizes = {"D": width, "DEPTH": self._depth, "BK": depth_step(width, 32)}
+
+        self._codes = self._new_codes(n_rows)
+        programs = ceil_div(n_rows, ENCODE_ROWS)
+        arguments = self._X, *self._frame, *self._codes, np.int64(n_rows)
+        launch(encode, programs, *arguments, **self._sizes, BM=ENCODE_ROWS)
+
+        self._labels = xp.empty(n_rows, dtype=xp.int32)
+        self._bounds = [xp.empty(n_rows, dtype=xp.float32) for _ in ("upper", "lower")]
+        self._centres = X[:0]
+        self.counts = xp.empty(N_COUNTS.value, dtype=xp.int64)  # of the last call's stages
+
+    def __call__(self, centres: Array) -> Array:
+        xp, X, (n_rows, width) = namespace(centres), self._X, self._X.shape
+        centres, k = ready(centres), np.int32(len(centres))
+        has_bounds = len(self._centres) == k
+        former_centres = self._centres if has_bounds else centres
+        self._centres = xp.empty_like(centres)  # a copy, as the caller may change its own
+
+        centre_codes = self._new_codes(len(centres))
+        programs = ceil_div(len(centres), ENCODE_ROWS)
+        panels = xp.empty(programs * ENCODE_ROWS * width, dtype=xp.float32)
+        drifts = xp.empty(len(centres), dtype=xp.float32)
+        launch(
+            _prepare_centres,
+            programs,
+            *(centres, *self._frame, *centre_codes, k),
+            *(panels, self._centres, former_centres, drifts, self.counts),
+            **self._sizes,
+            BM=ENCODE_ROWS,
+            BN=REFINE_TILE[1],
+        )
+
+        former_labels, self._labels = self._labels, xp.empty(n_rows, dtype=xp.int32)
+        state = self._labels, *self._bounds, self.counts
+        unsettled = xp.empty(n_rows, dtype=xp.int64)
+        launch(
+            bounds.loosen,
+            ceil_div(n_rows, LOOSEN_ROWS),
+            *(former_labels, drifts, k, *state, unsettled, np.int64(n_rows), np.int32(has_bounds)),
+            BM=LOOSEN_ROWS,
+        )
+        crowded, paired, rivals = unsettled, unsettled, former_labels  # the last two go unread
+        if self._depth:
+            crowded, paired, rivals = map(xp.empty_like, (crowded, paired, rivals))
+            launch(
+                screen.screen,
+                ceil_div(n_rows, SCREEN_TILE[0]),
+                *(*self._codes, *centre_codes, k, *state, unsettled, crowded, paired, rivals),
+                DEPTH=self._depth,
+                BK=depth_step(self._depth, 64),
+                BM=SCREEN_TILE[0],
+                BN=SCREEN_TILE[1],
+                warps=8,
+            )
+        launch(
+            _refine,
+            min(ceil_div(n_rows, REFINE_TILE[0]), _MOST_REFINE_PROGRAMS),
+            *(X, *self._frame, self._codes[1], centres, panels, k),
+            *(*state, crowded, paired, rivals),
+            D=width,
+            BM=REFINE_TILE[0],
+            BN=REFINE_TILE[1],
+            SCREENED=bool(self._depth),
+            warps=2,
+        )
+        return self._labels
+
+    def _new_codes(self, count: int) -> tuple[Array, Array]:
+        """Room for directions, of which narrow points have none, and for lengths."""
+        xp = namespace(self._X)
+        codes = xp.empty(max(count * self._depth, 1), dtype=xp.float16)
+        return codes, xp.empty(count, dtype=xp.float32)
 
 
 @jit
-def _fill_codes(
-    X: tl.tensor,
-    origin: tl.tensor,
+def _prepare_centres(
+    centres: tl.tensor,
+    scaled_origin: tl.tensor,
     scale: tl.tensor,
     codes: tl.tensor,
     lengths: tl.tensor,
-    n: tl.tensor,
+    k: tl.tensor,
+    panels: tl.tensor,
+    kept: tl.tensor,
+    former: tl.tensor,
+    drifts: tl.tensor,
+    counts: tl.tensor,
     D: tl.constexpr,
     DEPTH: tl.constexpr,
     BM: tl.constexpr,
     BK: tl.constexpr,
+    BN: tl.constexpr,
 ) -> None:
-    rows = row_range(tl.program_id(0), BM)
-    live = rows < n
-    squares = tl.zeros((BM,), tl.float32)
+    """Encode and copy the centres, measure their moves, and empty the work lists.
+
+    A panel is ``BN`` centres in the frame, transposed, and filled up with infinite ones.
+    """
+    encode(centres, scaled_origin, scale, codes, lengths, k, D, DEPTH, BM, BK)
+    j = row_range(tl.program_id(0), BM)
+    moves = tl.zeros((BM,), tl.float64)
     for start in range(0, D, BK):
-        x = load_centred(X, origin, rows, live, start + tl.arange(0, BK), D) * scale
-        squares += tl.sum(x * x, axis=1)
-    length = tl.sqrt(squares)
-    near = length < FAR_CENTRE
-    tl.store(lengths + rows, tl.where(near, length, INF), mask=live)
-    has_direction, stretch = near & (length > 2.0**-60), 1 / length * CODE_LENGTH
-    for start in range(0, DEPTH, BK):
         columns = start + tl.arange(0, BK)
-        x = load_centred(X, origin, rows, live, columns, D) * scale
-        code = tl.where(has_direction[:, None], x * stretch[:, None], 0.0)
-        mask = live[:, None] & (columns < DEPTH)[None, :]
-        tl.store(codes + rows[:, None] * DEPTH + columns[None, :], code.to(tl.float16), mask=mask)
+        mask = (j < k)[:, None] & (columns < D)[None, :]
+        framed = load_in_frame(centres, scaled_origin, scale, j, j < k, columns, D)
+        places = (j // BN * BN * D + j % BN)[:, None] + columns[None, :] * BN
+        tl.store(panels + places, tl.where(mask, framed, INF), mask=(columns < D)[None, :])
+        now = load_rows(centres, j, j < k, columns, D)
+        before = load_rows(former, j, j < k, columns, D)
+        steps = (now.to(tl.float64) - before.to(tl.float64)) * scale.to(tl.float64)
+        moves += tl.sum(steps * steps, axis=1)
+        tl.store(kept + j[:, None] * D + columns[None, :], now, mask=mask)
+    tl.store(drifts + j, upper_bound(moves), mask=j < k)
+    if tl.program_id(0) == 0:
+        tl.store(counts + tl.arange(0, N_COUNTS), 0)
 
 
 @jit
-def _cosine_margin(row_length: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
-    """Times |c|, the most that float16 directions and their float32 sum can put 2 x.c off."""
-    return row_length * (2 * (1.01 * 2.0**-10 + DEPTH * 2.0**-21))
+def _refine(
+    X: tl.tensor,
+    scaled_origin: tl.tensor,
+    scale: tl.tensor,
+    lengths: tl.tensor,
+    centres: tl.tensor,
+    panels: tl.tensor,
+    k: tl.tensor,
+    labels: tl.tensor,
+    uppers: tl.tensor,
+    lowers: tl.tensor,
+    counts: tl.tensor,
+    crowded: tl.tensor,
+    paired: tl.tensor,
+    rivals: tl.tensor,
+    D: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    SCREENED: tl.constexpr,
+) -> None:
+    """Label and bound the ``crowded`` rows by all their distances, and the ``paired`` by two."""
+    first, step = tl.program_id(0).to(tl.int64) * BM, tl.num_programs(0) * BM
+    count = tl.load(counts + (CROWDED if SCREENED else UNSETTLED))
+    for start in range(first, count, step):
+        live = start + tl.arange(0, BM) < count
+        rows = tl.load(crowded + start + tl.arange(0, BM), mask=live, other=0)
+        winner, best, second = _two_least(X, scaled_origin, scale, rows, panels, k, D, BN)
+        # Rounding moves a sum of squares by a share of itself, and a point by one of its length.
+        rounding, slack = (D + 8) * 2.0**-23, tl.load(lengths + rows) * 2.0**-22
+        upper = upper_bound(best * (1 + rounding)) + slack
+        lower = lower_bound(second * (1 - rounding)) - slack
+        clear = lower > upper
+        if any_of(live & ~clear):
+            winner = _exactly_nearest(X, rows, centres, k, D, BN)
+            tl.atomic_add(counts + REDONE, tl.sum(live.to(tl.int64), axis=0), sem="relaxed")
+        tl.store(labels + rows, winner, mask=live)
+        tl.store(uppers + rows, upper, mask=live)
+        tl.store(lowers + rows, tl.where(clear, lower, 0.0), mask=live)
+
+    if SCREENED:
+        count = tl.load(counts + PAIRED)
+        for start in range(first, count, step):
+            live = start + tl.arange(0, BM) < count
+            rows = tl.load(paired + start + tl.arange(0, BM), mask=live, other=0)
+            _decide_pairs(X, scale, rows, live, centres, labels, rivals, uppers, lowers, D)
 
 
 @jit
-def _square_margin(centre_length: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
-    """The most that rounding and underflow can put |c|^2 off."""
-    return centre_length * centre_length * ((DEPTH + 8) * 2.0**-23) + 2.0**-90
+def _two_least(
+    X: tl.tensor,
+    scaled_origin: tl.tensor,
+    scale: tl.tensor,
+    rows: tl.tensor,
+    panels: tl.tensor,
+    k: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """By float32 differences: the nearest centre, and the least two squared distances.
+
+    Rows are the last axis, which gives each its own thread.
+    """
+    bests = tl.full((BN, rows.shape[0]), INF, tl.float32)
+    seconds, starts = bests, tl.zeros(bests.shape, tl.int32)
+    for start in range(0, k, BN):
+        squares, panel = (
+            tl.zeros(bests.shape, tl.float32),
+            panels + tl.full((), start, tl.int64) * D,
+        )
+        for column in tl.range(D, loop_unroll_factor=2):
+            x = to_frame(tl.load(X + rows * D + column), tl.load(scaled_origin + column), scale)
+            gaps = x[None, :] - tl.load(panel + column * BN + tl.arange(0, BN))[:, None]
+            squares += gaps * gaps
+        bests, seconds, starts = rank(squares, start, bests, seconds, starts)
+    best, winner, bests = take_least(bests, starts, 0)
+    return winner, best, tl.min(tl.minimum(bests, seconds), axis=0)
 
 
 @jit
-def _least_scores(
-    codes: tl.tensor,
+def _exactly_nearest(
+    X: tl.tensor,
+    rows: tl.tensor,
+    centres: tl.tensor,
+    k: tl.tensor,
+    D: tl.constexpr,
+    BN: tl.constexpr,
+) -> tl.tensor:
+    best, winner = tl.full(rows.shape, INF, tl.float64), tl.zeros(rows.shape, tl.int32)
+    for start in range(0, k, BN):
+        j = start + tl.arange(0, BN)
+        squares = squared_gaps(centres, j.to(tl.int64), j < k, X, rows, rows >= 0, D, tl.float64)
+        squares = tl.where((j < k)[:, None], squares, INF)
+        least = tl.min(squares, axis=0)
+        centre = tl.min(tl.where(squares == least[None, :], j[:, None], k), axis=0)
+        winner = tl.where(least < best, centre, winner)
+        best = tl.minimum(best, least)
+    return winner
+
+
+@jit
+def _decide_pairs(
+    X: tl.tensor,
+    scale: tl.tensor,
     rows: tl.tensor,
     live: tl.tensor,
-    length: tl.tensor,
-    centre_codes: tl.tensor,
-    centre_lengths: tl.tensor,
     centres: tl.tensor,
-    k: tl.tensor,
-    DEPTH: tl.constexpr,
-    BK: tl.constexpr,
-) -> tl.tensor:
-    """The least that |c|^2 - 2 x.c can be, for a tile. Infinite for far centres and past k."""
-    products = tl.zeros((rows.shape[0], centres.shape[0]), tl.float32)
-    for start in range(0, DEPTH, BK):
-        columns = start + tl.arange(0, BK)
-        x = load_rows(codes, rows, live, columns, DEPTH)
-        c = load_rows(centre_codes, centres, centres < k, columns, DEPTH)
-        products = tl.dot(x, tl.trans(c), products)
-    full = tl.load(centre_lengths + centres, mask=centres < k, other=INF)[None, :]
-    finite = tl.where(full < INF, full, 0.0)
-    per_product = length * (2 / CODE_LENGTH / CODE_LENGTH)
-    pull = per_product[:, None] * products + _cosine_margin(length, DEPTH)[:, None]
-    return full * full - _square_margin(finite, DEPTH) - pull * finite
-
-
-@jit
-def _screen(
-    codes: tl.tensor,
-    lengths: tl.tensor,
-    centre_codes: tl.tensor,
-    centre_lengths: tl.tensor,
-    k: tl.tensor,
     labels: tl.tensor,
-    queue: tl.tensor,
-    reaches: tl.tensor,
-    waiting: tl.tensor,
-    n: tl.tensor,
-    DEPTH: tl.constexpr,
-    BK: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-) -> None:
-    """Label every row, and queue those for which a second centre is within reach."""
-    rows = row_range(tl.program_id(0), BM)
-    live = rows < n
-    length = tl.load(lengths + rows, mask=live, other=0.0)
-    far = length > FAR_ROW
-    length = tl.where(far, 0.0, length)
-
-    best, second = tl.full((BM,), INF, tl.float32), tl.full((BM,), INF, tl.float32)
-    winner = tl.zeros((BM,), tl.int32)
-    for first in range(0, k, BN):
-        lanes = tl.arange(0, BN)
-        scores = _least_scores(
-            codes, rows, live, length, centre_codes, centre_lengths, first + lanes, k, DEPTH, BK
-        )
-        least, lane = tl.min(scores, axis=1, return_indices=True)
-        next_least = tl.min(tl.where(lanes[None, :] == lane[:, None], INF, scores), axis=1)
-        second = tl.minimum(tl.minimum(second, next_least), tl.maximum(best, least))
-        winner = tl.where(least < best, first + lane, winner)
-        best = tl.minimum(best, least)
-    tl.store(labels + rows, winner, mask=live)
-
-    won = tl.load(centre_lengths + winner)
-    reach = best + 2 * (_cosine_margin(length, DEPTH) * won + _square_margin(won, DEPTH))
-    reach = tl.where(far | (best > FAR_CENTRE * FAR_ROW), INF, reach)
-    doubtful = live & (second <= reach)
-    count = tl.sum(doubtful.to(tl.int64), axis=0)
-    if count > 0:
-        # The queue's order varies from run to run, but no row's result depends on it.
-        places = tl.atomic_add(waiting, count) + tl.cumsum(doubtful.to(tl.int32), axis=0) - 1
-        tl.store(queue + places, rows, mask=doubtful)
-        tl.store(reaches + places, reach, mask=doubtful)
-
-
-@jit
-def _settle(
-    codes: tl.tensor,
-    lengths: tl.tensor,
-    centre_codes: tl.tensor,
-    centre_lengths: tl.tensor,
-    k: tl.tensor,
-    labels: tl.tensor,
-    queue: tl.tensor,
-    reaches: tl.tensor,
-    waiting: tl.tensor,
-    X: tl.tensor,
-    centres: tl.tensor,
-    DEPTH: tl.constexpr,
-    BK: tl.constexpr,
+    rivals: tl.tensor,
+    uppers: tl.tensor,
+    lowers: tl.tensor,
     D: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
 ) -> None:
-    """Label the queued rows by their exact distances to the centres within reach."""
-    count = tl.load(waiting)
-    for block in range(tl.program_id(0), tl.cdiv(count, BM).to(tl.int32), tl.num_programs(0)):
-        places = row_range(tl.full((), block, tl.int32), BM)
-        live = places < count
-        rows = tl.load(queue + places, mask=live, other=0)
-        reach = tl.load(reaches + places, mask=live, other=0.0)
-        length = tl.where(reach < INF, tl.load(lengths + rows), 0.0)
-
-        best, winner = tl.full((BM,), INF, tl.float64), tl.zeros((BM,), tl.int32)
-        for first in range(0, k, BN):
-            tile = first + tl.arange(0, BN)
-            scores = _least_scores(
-                codes, rows, live, length, centre_codes, centre_lengths, tile, k, DEPTH, BK
-            )
-            candidates = tl.where((scores <= reach[:, None]) & live[:, None], tile[None, :], k)
-            centre = tl.min(candidates, axis=1)
-            while tl.min(centre, axis=0) < k:  # each row takes its candidates in rising order
-                square = tl.zeros((BM,), tl.float64)
-                for start in range(0, D, BK):
-                    columns = start + tl.arange(0, BK)
-                    gaps = paired_gaps(X, rows, centres, centre, centre < k, columns, D)
-                    square += tl.sum(gaps * gaps, axis=1)
-                better = (centre < k) & (square < best)
-                best, winner = tl.where(better, square, best), tl.where(better, centre, winner)
-                centre = tl.min(tl.where(candidates > centre[:, None], candidates, k), axis=1)
-        tl.store(labels + rows, winner, mask=live)
+    """Choose between each row's label and its rival, by float64 differences."""
+    label, rival = tl.load(labels + rows, live, 0), tl.load(rivals + rows, live, 0)
+    one, other = tl.minimum(label, rival), tl.maximum(label, rival)
+    to_one = exact_paired_squares(X, rows, centres, one, live, D, 16)
+    to_other = exact_paired_squares(X, rows, centres, other, live, D, 16)
+    unit = scale.to(tl.float64) * scale.to(tl.float64)
+    lower = lower_bound(tl.maximum(to_one, to_other) * unit)
+    lower = tl.minimum(lower, tl.load(lowers + rows, live, 0.0))
+    tl.debug_barrier()  # several threads hold each label, and all must have read it
+    tl.store(labels + rows, tl.where(to_other < to_one, other, one), mask=live)
+    tl.store(uppers + rows, upper_bound(tl.minimum(to_one, to_other) * unit), mask=live)
+    tl.store(lowers + rows, lower, mask=live)

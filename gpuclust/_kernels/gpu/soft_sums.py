@@ -1,240 +1,348 @@
-"""The E-step, a batch of rows at a time: costs, shares, then sums.
+"""The E-step in two passes: each row's normaliser, then each component's sums.
 
-Matrix products run on tensor cores in three-product TF32, on gaps from each component's own
-centre. Each program sums a fixed slab of rows into a cell of its own, so there are no atomics.
+Both work on gaps from a component's own centre, in the dtype of the rows. Where a row fits in one
+tile, the second pass computes its cost again, so that no n x k table is stored. Wider rows leave
+their costs in a table, a batch at a time. Each program sums a fixed slab of rows into cells of its
+own, so there are no atomics.
 """
 
-from collections.abc import Iterator
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
-import triton
 import triton.language as tl
 
-from gpuclust._backend import Array, namespace
+from gpuclust._backend import Array, chunks, namespace
 from gpuclust._kernels.components import Components, Squares
-from gpuclust._kernels.gpu import launcher
 from gpuclust._kernels.gpu.compiler import jit
-from gpuclust._kernels.gpu.tiles import depth_step, load_centred, load_rows, row_range
+from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.tiles import (
+    INF,
+    add_product,
+    add_product_in_float64,
+    ceil_div,
+    depth_step,
+    load_centred,
+    load_rows,
+    row_range,
+)
 
-BATCH_CELLS = 1 << 24
-_ROWS = 64
-_ENOUGH_PROGRAMS = 2048
-_MOST_SLABS = 64
+ROWS_PER_WARP, SHARE_ROWS = 32, 1024
+_SCORE_WARPS = 4
+_ENOUGH_PROGRAMS, _LEAST_SLAB_ROWS = 4096, 512
+
+
+class Scores(NamedTuple):
+    """For each row. It counts toward a component by ``scales`` times its `_odds` there."""
+
+    labels: Array
+    least: Array  # the cost at that component
+    scales: Array
+    objectives: Array
+    costs: Array  # (k, n), if they are kept
 
 
 def soft_totals(
     X: Array, components: Components, anchors: Array, weights: Array | None, kind: Squares
 ) -> tuple[Array, ...]:
-    xp, (count, width) = namespace(X), anchors.shape
-    X, anchors = xp.ascontiguousarray(X), xp.ascontiguousarray(anchors)
-    step, full = depth_step(width, 32), kind is Squares.FULL
-    tiles = triton.cdiv(width, step) ** (1 + full)
-    slabs = min(
-        triton.cdiv(_ENOUGH_PROGRAMS, count * tiles), _MOST_SLABS, triton.cdiv(len(X), _ROWS)
-    )
+    xp, (count, width), full = namespace(X), anchors.shape, kind is Squares.FULL
+    multiplies = full or components.factors.ndim == 3
+    constants = _constants(components, multiplies)
+    # A warp multiplies 16 rows of a tile. More warps than that would repeat its products.
+    warps = constants["BK"] // 16 if multiplies else 2
+    across = ceil_div(width, constants["BK"])
+    tiles, stored = across * across if full else across, across > 1
     shapes = (count,), (count, width), (count, width, width) if full else (count, width)
-    partials = [xp.empty((slabs, *shape)) for shape in shapes]
-    totals, offsets, squares = sums = [xp.zeros(shape) for shape in shapes]
-    negligible = np.float32(components.negligible(X.dtype))
-    objective = xp.zeros(())
-    for part, table, _, objectives in _batches(X, components, counts=True):
-        own = objectives if weights is None else xp.ascontiguousarray(weights[part])
-        launcher.launch(
+    ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
+    parameters = [ready(array) for array in components[:3]]
+    power = 1 + _power(components)  # a row counts by its share to the m
+
+    sums = objective = None
+    for part in chunks(len(X), count, X) if stored else [slice(None)]:
+        rows = ready(X[part])
+        scores = _scores(rows, components, parameters, constants, counts=True, keep=stored)
+        scales, objectives = scores.scales, scores.objectives
+        if weights is not None:
+            scales *= weights[part]
+            objectives = objectives * weights[part]
+        slabs = ceil_div(_ENOUGH_PROGRAMS, count * tiles)
+        slabs = min(slabs, ceil_div(len(rows), _LEAST_SLAB_ROWS))
+        partials = xp.empty((slabs, ends[-1]))
+        launch(
             _add_moments,
             slabs * count * tiles,
-            *(X[part], anchors, table, own, *partials, negligible),
-            *(np.int64(len(objectives)), np.int32(count), np.int32(slabs)),
-            D=width,
-            BM=_ROWS,
-            BK=step,
+            *(rows, *parameters, np.int64(len(rows)), np.int32(count), X.dtype.type(power)),
+            *(scores.labels, scores.least, scales, scores.costs, ready(anchors, X.dtype)),
+            *(X.dtype.type(components.negligible(X.dtype)), partials, np.int32(slabs)),
+            **constants,
+            BM=ROWS_PER_WARP if multiplies else ROWS_PER_WARP * warps,
+            STORED=stored,
             FULL=full,
-            WEIGHTED=weights is not None,
-            warps=8,
+            warps=warps,
         )
-        objective += (objectives if weights is None else own * objectives).sum(dtype=xp.float64)
-        for running, partial in zip(sums, partials, strict=True):
-            running += partial.sum(axis=0)
-    return (
-        totals,
-        offsets,
-        (squares + squares.transpose(0, 2, 1)) / 2 if full else squares,
-        objective,
-    )
+        own = partials.sum(axis=0), objectives.sum(dtype=xp.float64)
+        sums, objective = own if sums is None else (sums + own[0], objective + own[1])
+    assert sums is not None
+    parts = (sums[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False))
+    return *parts, objective
 
 
 def soft_findings(X: Array, components: Components, keep_shares: bool) -> tuple[Array, ...]:
     xp, count = namespace(X), len(components.centres)
+    constants = _constants(components, multiplies=components.factors.ndim == 3)
+    parameters = [ready(array) for array in components[:3]]
+    if not keep_shares:
+        scores = _scores(ready(X), components, parameters, constants, counts=False, keep=False)
+        return scores.labels, scores.objectives, None
+
     labels, objectives = xp.empty(len(X), dtype=xp.int32), xp.empty(len(X), dtype=X.dtype)
-    shares = xp.empty((len(X), count), dtype=X.dtype) if keep_shares else None
-    for part, table, *findings in _batches(xp.ascontiguousarray(X), components, counts=False):
-        labels[part], objectives[part] = findings
-        if shares is not None:
-            shares[part] = table.T
+    shares, power = xp.empty((len(X), count), dtype=X.dtype), X.dtype.type(_power(components))
+    for part in chunks(len(X), count, X):
+        scores = _scores(ready(X[part]), components, parameters, constants, counts=False, keep=True)
+        n_rows, table = len(scores.labels), xp.empty_like(scores.costs)
+        launch(
+            _fill_shares,
+            ceil_div(n_rows, SHARE_ROWS) * count,
+            *(scores.costs, scores.least, scores.scales, table),
+            *(np.int64(n_rows), np.int32(count), power),
+            FUZZY=constants["FUZZY"],
+            BM=SHARE_ROWS,
+        )
+        labels[part], objectives[part], shares[part] = scores.labels, scores.objectives, table.T
     return labels, objectives, shares
 
 
-def _batches(
-    X: Array, components: Components, counts: bool
-) -> Iterator[tuple[slice, Array, Array, Array]]:
-    """Rows; their (k, rows) shares, or how much they count; their labels; their objectives."""
-    xp, (count, width) = namespace(X), components.centres.shape
-    parameters = [xp.ascontiguousarray(array) for array in components[:3]]
-    m = components.fuzzifier or 2.0
-    size = _ROWS * triton.cdiv(BATCH_CELLS, count * _ROWS)  # keeps every batch aligned
-    for start in range(0, len(X), size):
-        rows = X[start : start + size]
-        table = xp.empty((count, len(rows)), dtype=X.dtype)
-        labels, objectives = xp.empty(len(rows), dtype=xp.int32), xp.empty(len(rows), dtype=X.dtype)
-        blocks, sizes = triton.cdiv(len(rows), _ROWS), (np.int64(len(rows)), np.int32(count))
-        launcher.launch(
-            _fill_costs,
-            blocks * count,
-            *(rows, *parameters, table, *sizes),
-            D=width,
-            BM=_ROWS,
-            BK=depth_step(width, 32),
-            TRIANGULAR=components.factors.ndim == 3,
-        )
-        launcher.launch(
-            _normalise,
-            triton.cdiv(len(rows), 2 * _ROWS),
-            *(table, labels, objectives, *sizes, np.float32(1 / (m - 1)), np.float32(1 - m)),
-            BM=2 * _ROWS,
-            FUZZY=components.fuzzifier is not None,
-            COUNTS=counts,
-        )
-        yield slice(start, start + len(rows)), table, labels, objectives
+def _constants(components: Components, multiplies: bool) -> dict[str, Any]:
+    width = components.centres.shape[1]
+    return {
+        "D": width,
+        "BK": depth_step(width, 32 if multiplies else 256 // components.centres.itemsize),
+        "TRIANGULAR": components.factors.ndim == 3,
+        "FUZZY": components.fuzzifier is not None,
+    }
+
+
+def _power(components: Components) -> float:
+    """Of the ratio of two costs, for the ratio of their fuzzy shares."""
+    return 1 / (components.fuzzifier - 1) if components.fuzzifier else 1.0
+
+
+def _scores(
+    X: Array,
+    components: Components,
+    parameters: list[Array],
+    constants: dict[str, Any],
+    counts: bool,
+    keep: bool,
+) -> Scores:
+    """With ``counts``, the scales give how much a row counts, and otherwise its shares."""
+    xp, n_rows, count, number = namespace(X), len(X), len(components.centres), X.dtype.type
+    scores = Scores(
+        labels=xp.empty(n_rows, dtype=xp.int32),
+        least=xp.empty(n_rows, dtype=X.dtype),
+        scales=xp.empty(n_rows, dtype=X.dtype),
+        objectives=xp.empty(n_rows, dtype=X.dtype),
+        costs=xp.empty((count, n_rows) if keep else 1, dtype=X.dtype),
+    )
+    if constants["D"] > constants["BK"]:
+        constants = constants | {"BK": 16}  # a loop over deeper steps spills registers
+    launch(
+        _score_rows,
+        ceil_div(n_rows, ROWS_PER_WARP * _SCORE_WARPS),
+        *(X, *parameters, np.int64(n_rows), np.int32(count), number(_power(components)), *scores),
+        **constants,
+        BM=ROWS_PER_WARP * _SCORE_WARPS,
+        COUNTS=counts,
+        KEEP=keep,
+        warps=_SCORE_WARPS,
+    )
+    return scores
 
 
 @jit
-def _fill_costs(
+def _costs(
     X: tl.tensor,
+    rows: tl.tensor,
+    live: tl.tensor,
     centres: tl.tensor,
     factors: tl.tensor,
     biases: tl.tensor,
-    table: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
+    j: tl.tensor,
     D: tl.constexpr,
-    BM: tl.constexpr,
     BK: tl.constexpr,
     TRIANGULAR: tl.constexpr,
-) -> None:
-    rows, j = row_range(tl.program_id(0) // k, BM), (tl.program_id(0) % k).to(tl.int64)
-    live = rows < n
-    costs = tl.zeros((BM,), tl.float32)
+) -> tl.tensor:
+    """Of the rows at component j."""
+    costs, at = tl.zeros(rows.shape, X.dtype.element_ty), j.to(tl.int64) * D
     for first in range(0, D, BK):
         columns = first + tl.arange(0, BK)
         if TRIANGULAR:
-            whitened = tl.zeros((BM, BK), tl.float32)
+            whitened = tl.zeros((rows.shape[0], BK), costs.dtype)
             for start in range(0, first + BK, BK):
                 inner = start + tl.arange(0, BK)
-                gaps = load_centred(X, centres + j * D, rows, live, inner, D)
-                factor = load_rows(factors + j * D * D, inner, inner < D, columns, D)
-                whitened = tl.dot(gaps, factor, whitened, input_precision="tf32x3")
+                gaps = load_centred(X, centres + at, rows, live, inner, D)
+                factor = load_rows(factors + at * D, inner, inner < D, columns, D)
+                whitened = add_product(whitened, gaps, factor)
         else:
-            scales = tl.load(factors + j * D + columns, mask=columns < D, other=0.0)
-            whitened = load_centred(X, centres + j * D, rows, live, columns, D) * scales[None, :]
+            scales = tl.load(factors + at + columns, mask=columns < D, other=0.0)
+            whitened = load_centred(X, centres + at, rows, live, columns, D) * scales[None, :]
         costs += tl.sum(whitened * whitened, axis=1)
-    tl.store(table + j * n + rows, costs + tl.load(biases + j), mask=live)
-
-
-@jit
-def _normalise(
-    table: tl.tensor,
-    labels: tl.tensor,
-    objectives: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
-    power: tl.tensor,
-    one_less_m: tl.tensor,
-    BM: tl.constexpr,
-    FUZZY: tl.constexpr,
-    COUNTS: tl.constexpr,
-) -> None:
-    rows = row_range(tl.program_id(0), BM)
-    live = rows < n
-    least, label = tl.full((BM,), float("inf"), tl.float32), tl.zeros((BM,), tl.int32)
-    for j in range(k):
-        cost = tl.load(table + n * j + rows, mask=live, other=0.0)
-        label, least = tl.where(cost < least, j, label), tl.minimum(cost, least)
-    total = tl.zeros((BM,), tl.float32)
-    for j in range(k):
-        cost = tl.load(table + n * j + rows, mask=live, other=0.0)
-        total += _odds(cost, least, power, FUZZY)
-
-    scale = 1 / total
-    if FUZZY:
-        damping = tl.exp(tl.log(total) * one_less_m)
-        objective = least * damping
-        if COUNTS:
-            scale *= damping
-            power += 1
-    else:
-        objective = least - tl.log(total)
-    tl.store(labels + rows, label, mask=live)
-    tl.store(objectives + rows, objective, mask=live)
-    for j in range(k):
-        cost = tl.load(table + n * j + rows, mask=live, other=0.0)
-        tl.store(table + n * j + rows, _odds(cost, least, power, FUZZY) * scale, mask=live)
+    # A load for each row makes Triton give each row one thread from here on. Otherwise all the
+    # threads that shared its columns would repeat its exponentials.
+    return costs + tl.load(biases + j + tl.zeros_like(rows))
 
 
 @jit
 def _odds(cost: tl.tensor, least: tl.tensor, power: tl.tensor, FUZZY: tl.constexpr) -> tl.tensor:
-    exponent = least - cost
+    """The share at ``cost``, over that at ``least``."""
+    exponent = tl.log(least / cost) * power if FUZZY else least - cost
+    return tl.where(cost == least, 1.0, tl.exp(exponent))
+
+
+@jit
+def _score_rows(
+    X: tl.tensor,
+    centres: tl.tensor,
+    factors: tl.tensor,
+    biases: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    power: tl.tensor,
+    labels: tl.tensor,
+    leasts: tl.tensor,
+    scales: tl.tensor,
+    objectives: tl.tensor,
+    table: tl.tensor,
+    D: tl.constexpr,
+    BK: tl.constexpr,
+    TRIANGULAR: tl.constexpr,
+    FUZZY: tl.constexpr,
+    BM: tl.constexpr,
+    COUNTS: tl.constexpr,
+    KEEP: tl.constexpr,
+) -> None:
+    """Fill the `Scores`. The total of the odds is rescaled whenever the least cost falls."""
+    rows = row_range(tl.program_id(0), BM)
+    live = rows < n
+    least, label = tl.full((BM,), INF, X.dtype.element_ty), tl.zeros((BM,), tl.int32)
+    total = tl.zeros((BM,), least.dtype)
+    for component in range(k):
+        j = tl.full((), component, tl.int32)
+        cost = _costs(X, rows, live, centres, factors, biases, j, D, BK, TRIANGULAR)
+        if KEEP:
+            tl.store(table + n * j + rows, cost, mask=live)
+        cheaper = cost < least
+        dearer = tl.where(cheaper, least, cost)
+        least, label = tl.where(cheaper, cost, least), tl.where(cheaper, j, label)
+        odds = _odds(dearer, least, power, FUZZY)
+        total = tl.where(cheaper, total * odds + 1, total + odds)
+
+    scale = 1 / total
     if FUZZY:
-        exponent = tl.where(cost == least, 0.0, tl.log(least / cost) * power)
-    return tl.exp(exponent)
+        damping = tl.exp(-tl.log(total) / power)
+        objective = least * damping
+        if COUNTS:
+            scale *= damping
+    else:
+        objective = least - tl.log(total)
+    tl.store(labels + rows, label, mask=live)
+    tl.store(leasts + rows, least, mask=live)
+    tl.store(scales + rows, scale, mask=live)
+    tl.store(objectives + rows, objective, mask=live)
+
+
+@jit
+def _fill_shares(
+    costs: tl.tensor,
+    leasts: tl.tensor,
+    scales: tl.tensor,
+    shares: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    power: tl.tensor,
+    FUZZY: tl.constexpr,
+    BM: tl.constexpr,
+) -> None:
+    rows, j = row_range(tl.program_id(0) // k, BM), tl.program_id(0) % k
+    live = rows < n
+    odds = _odds(tl.load(costs + n * j + rows, live), tl.load(leasts + rows, live), power, FUZZY)
+    tl.store(shares + n * j + rows, odds * tl.load(scales + rows, live), mask=live)
 
 
 @jit
 def _add_moments(
     X: tl.tensor,
-    anchors: tl.tensor,
-    table: tl.tensor,
-    weights: tl.tensor,
-    totals: tl.tensor,
-    offsets: tl.tensor,
-    squares: tl.tensor,
-    negligible: tl.tensor,
+    centres: tl.tensor,
+    factors: tl.tensor,
+    biases: tl.tensor,
     n: tl.tensor,
     k: tl.tensor,
+    power: tl.tensor,
+    labels: tl.tensor,
+    leasts: tl.tensor,
+    scales: tl.tensor,
+    table: tl.tensor,
+    anchors: tl.tensor,
+    negligible: tl.tensor,
+    partials: tl.tensor,
     slabs: tl.tensor,
     D: tl.constexpr,
-    BM: tl.constexpr,
     BK: tl.constexpr,
+    TRIANGULAR: tl.constexpr,
+    FUZZY: tl.constexpr,
+    BM: tl.constexpr,
+    STORED: tl.constexpr,
     FULL: tl.constexpr,
-    WEIGHTED: tl.constexpr,
 ) -> None:
-    cell = (tl.program_id(0) % (slabs * k)).to(tl.int64)
-    slab, j, tile = cell // k, cell % k, tl.program_id(0) // (slabs * k)
-    across = (D + BK - 1) // BK
-    columns, others = tile % across * BK + tl.arange(0, BK), tile // across * BK + tl.arange(0, BK)
+    """Sum one slab of rows for one tile of one component's moments.
+
+    A line of ``partials`` has a slab's weights, offsets and squares, one after the other. Programs
+    with the same slab are neighbours, so that they find its rows in the cache.
+    """
+    ACROSS: tl.constexpr = (D + BK - 1) // BK
+    TILES: tl.constexpr = ACROSS * ACROSS if FULL else ACROSS
+    tile, cell = tl.program_id(0) % TILES, (tl.program_id(0) // TILES).to(tl.int64)
+    slab, j = cell // k, cell % k
+    columns, others = tile % ACROSS * BK + tl.arange(0, BK), tile // ACROSS * BK + tl.arange(0, BK)
+    end = tl.where(tile // ACROSS > tile % ACROSS, 0, n)  # the mirror image has this tile's sums
 
     total, first = tl.zeros((BM,), tl.float64), tl.zeros((BK,), tl.float64)
     diagonal, matrix = tl.zeros((BK,), tl.float64), tl.zeros((BK, BK), tl.float64)
-    for start in range(slab * BM, n, slabs * BM):
+    for start in range(slab * BM, end, slabs * BM):
         rows = start + tl.arange(0, BM).to(tl.int64)
-        counts = tl.load(table + j * n + rows, mask=rows < n, other=0.0)
-        if tl.max(counts, axis=0) > negligible:
-            if WEIGHTED:
-                counts *= tl.load(weights + rows, mask=rows < n, other=0.0).to(tl.float32)
-            gaps = load_centred(X, anchors + j * D, rows, rows < n, columns, D)
+        live = rows < n
+        least = tl.load(leasts + rows, mask=live, other=0.0)
+        if STORED:
+            cost = tl.load(table + j * n + rows, mask=live, other=0.0)
+        else:
+            cost = _costs(X, rows, live, centres, factors, biases, j, D, BK, TRIANGULAR)
+            # It may be rounded differently this time, and the winner must stay the winner.
+            is_winner = tl.load(labels + rows, mask=live, other=0) == j
+            cost = tl.where(is_winner, least, tl.maximum(cost, least))
+        odds = tl.where(live, _odds(cost, least, power, FUZZY), 0.0)
+        if tl.max(odds, axis=0) > negligible:
+            counts = odds * tl.load(scales + rows, mask=live, other=0.0)
+            gaps = load_centred(X, anchors + j * D, rows, live, columns, D)
             pulls = gaps * counts[:, None]
             total += counts.to(tl.float64)
             first += tl.sum(pulls, axis=0).to(tl.float64)
             if FULL:
-                gaps = load_centred(X, anchors + j * D, rows, rows < n, others, D)
-                matrix += tl.dot(tl.trans(pulls), gaps, input_precision="tf32x3").to(tl.float64)
+                if ACROSS > 1:
+                    gaps = load_centred(X, anchors + j * D, rows, live, others, D)
+                matrix = add_product_in_float64(matrix, tl.trans(pulls), gaps)
             else:
                 diagonal += tl.sum(pulls * gaps, axis=0).to(tl.float64)
 
+    totals = partials + slab * k * (1 + D + (D * D if FULL else D))
+    offsets = totals + k
+    squares = offsets + k.to(tl.int64) * D
     if tile == 0:
-        tl.store(totals + cell, tl.sum(total, axis=0))
-    if tile < across:
-        tl.store(offsets + cell * D + columns, first, mask=columns < D)
+        tl.store(totals + j, tl.sum(total, axis=0))
+    if tile < ACROSS:
+        tl.store(offsets + j * D + columns, first, mask=columns < D)
     if FULL:
-        mask = (columns < D)[:, None] & (others < D)[None, :]
-        tl.store(squares + (cell * D + columns[:, None]) * D + others[None, :], matrix, mask=mask)
+        lower = (columns < D)[:, None] & (others[None, :] <= columns[:, None])
+        tl.store(squares + (j * D + columns[:, None]) * D + others[None, :], matrix, mask=lower)
+        tl.store(squares + (j * D + others[None, :]) * D + columns[:, None], matrix, mask=lower)
     else:
-        tl.store(squares + cell * D + columns, diagonal, mask=columns < D)
+        tl.store(squares + j * D + columns, diagonal, mask=columns < D)
