@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array, check_random_state
 
-from gpuclust._backend import Array, Placement, device_array, namespace, to_host
+from gpuclust._backend import Array, Placement, device_array, namespace, plain, to_host
 from gpuclust._ops.chunked import by_rows
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
@@ -29,6 +29,7 @@ def as_table(data: Any, name: str = "X") -> Array:
         )
     if np.ma.is_masked(data):
         raise ValueError(f"{name} has masked values. Drop those rows or fill them in.")
+    data = plain(data)
     if (array := device_array(data)) is None:
         array = _host_table(data, name)
     xp = namespace(array)

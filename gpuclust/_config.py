@@ -6,8 +6,7 @@ from importlib.metadata import version
 
 import gpuclust
 from gpuclust._backend import gpu, thread_count
-from gpuclust._backend.placement import GPU_WORTHY_WORK
-from gpuclust._ops.forms import has_triton
+from gpuclust._backend.workload import LEAST_SPEEDUP
 
 
 def configuration() -> dict[str, str]:
@@ -18,11 +17,11 @@ def configuration() -> dict[str, str]:
     else:
         cards = {f"GPU {index}": card for index, card in enumerate(gpu.describe())}
         cards["GPU kernels"] = (
-            f"Triton {version('triton')} for float32 on sm_80 and later, otherwise portable"
-            if has_triton()
+            f"Triton {version('triton')} on sm_80 and later, otherwise portable"
+            if gpu.has_triton()
             else "portable (Triton is not installed)"
         )
-        cards['backend="auto"'] = f"the GPU from {GPU_WORTHY_WORK:.0e} multiply-adds"
+        cards['backend="auto"'] = f"the GPU where it should be {LEAST_SPEEDUP} times as fast"
     return {
         "gpuclust": gpuclust.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",

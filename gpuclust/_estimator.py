@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust._backend import BACKENDS, Array, serial_blas, warn
+from gpuclust._backend import BACKENDS, Array, Workload, serial_blas, warn
+from gpuclust._backend.workload import Kind
 from gpuclust._checks import one_of
 from gpuclust._job import Job, start_job
 
@@ -16,12 +17,17 @@ from gpuclust._job import Job, start_job
 class Estimator(BaseEstimator):
     backend: str
 
+    @property
+    def _work_kind(self) -> Kind:
+        """What the fitted points are."""
+        return "centres"
+
     @contextmanager
     def _fitting(
         self,
         X: Any,
         sample_weight: Any,
-        meetings: float,
+        work: Workload,
         *,
         check_values: bool = True,
         in_blocks: bool = False,
@@ -38,7 +44,7 @@ class Estimator(BaseEstimator):
         with start_job(
             X,
             "numpy" if on_host else backend,
-            meetings=meetings,
+            work,
             sample_weight=sample_weight,
             in_blocks=in_blocks and not on_host,
             check_values=check_values,
@@ -64,7 +70,7 @@ class Estimator(BaseEstimator):
         with start_job(
             X,
             self.backend,
-            meetings=points.shape[0],
+            Workload(self._work_kind, points.shape[0], results=points.shape[0]),
             sample_weight=sample_weight,
             like=points,
             in_blocks=in_blocks,

@@ -10,9 +10,9 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust._backend import BACKENDS, Array, Placement, as_float64, place
+from gpuclust._backend import BACKENDS, Array, Placement, Workload, as_float64, namespace, place
 from gpuclust._checks import as_table, as_weights, one_of
-from gpuclust._ops.forms import pair_work, watch_forms
+from gpuclust._ops.forms import watch_forms
 from gpuclust._rows import ResidentRows, Rows, sources
 from gpuclust._rows.blocked import BlockedRows
 from gpuclust._rows.columns import Columns, survey_columns
@@ -21,10 +21,11 @@ from gpuclust._rows.summary import Summary, summarise
 
 @dataclass(frozen=True)
 class Job:
-    """Rows, and the place where their parameters are worked on."""
+    """Rows, and the places where they and their parameters are worked on."""
 
     rows: Rows
-    site: Placement
+    rows_site: Placement
+    site: Placement  # of the parameters: a GPU leaves small ones to the host
     home: Placement
     fused: set[str]
 
@@ -42,7 +43,7 @@ class Job:
     @property
     def backend(self) -> str:
         """Where the rows were worked on."""
-        return "+".join(sorted(getattr(self.rows, "sites", None) or [self.site.name]))
+        return "+".join(sorted(getattr(self.rows, "sites", None) or [self.rows_site.name]))
 
     @cached_property
     def summary(self) -> Summary:
@@ -80,7 +81,7 @@ class Job:
             )
 
     def take(self, parameters: Array) -> Array:
-        """Parameters from anywhere, beside the rows and in their dtype."""
+        """Parameters from anywhere, at their site and in the dtype of the rows."""
         return self.site.put(parameters, self.rows.like.dtype)
 
     def take_points(self, points: Any, name: str, count: int) -> Array:
@@ -103,8 +104,8 @@ class Job:
 def start_job(
     data: Any,
     backend: str,
+    work: Workload,
     *,
-    meetings: float,
     sample_weight: Any = None,
     like: Array = None,
     in_blocks: bool = False,
@@ -112,14 +113,13 @@ def start_job(
 ) -> Iterator[Job]:
     """Check ``data`` and move it to the backend.
 
-    ``meetings`` is about how many points each row will be compared with in all. Float32 rows are
-    widened if the parameters that they will meet, ``like``, are float64. A job that reaches its
-    rows only through `Rows` can take them ``in_blocks``. One that will meet bad values in a pass of
-    its own can do without ``check_values``.
+    Float32 rows are widened if the parameters that they will meet, ``like``, are float64. A job
+    that reaches its rows only through `Rows` can take them ``in_blocks``. One that will meet bad
+    values in a pass of its own can do without ``check_values``.
     """
     data = np.load(data, mmap_mode="r") if isinstance(data, Path) or _names_a_file(data) else data
     widen = like is not None and Placement.of(like).xp.finfo(like.dtype).bits == 64
-    wishes = one_of("backend", backend, BACKENDS), int(meetings), widen, in_blocks
+    wishes = one_of("backend", backend, BACKENDS), work, widen, in_blocks
     rows: Any
     if compat.is_dask_array(data):
         rows, site = sources.open_dask(data, *wishes), Placement()
@@ -127,7 +127,7 @@ def start_job(
         rows, site = sources.open_stream(data, *wishes)
     if rows is None:
         X = as_table(data)
-        site = site or place(X, backend, pair_work(X.shape[0], int(meetings), X.shape[1]))
+        site = site or place(X, backend, work, namespace(X).float64 if widen else X.dtype)
         weights = as_weights(sample_weight, X.shape[0])
         X = site.put(X, site.xp.float64 if widen else None)
         rows = ResidentRows(X, None if weights is None else site.put(weights))
@@ -135,7 +135,8 @@ def start_job(
         rows.weights = as_weights(sample_weight, rows.shape[0])
 
     with site.active(), watch_forms() as fused:
-        job = Job(rows, site, Placement.of(data), fused)
+        on_host = site.name == "cupy" and work.has_few_parameters(rows.like.shape[1])
+        job = Job(rows, site, Placement() if on_host else site, Placement.of(data), fused)
         if check_values and isinstance(rows, ResidentRows):  # blocks are checked as they are read
             _ = job.summary
         yield job

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import validate_data
 
 from gpuclust import metrics
-from gpuclust._backend import Array
+from gpuclust._backend import Array, Workload
 from gpuclust._checks import Seed, as_generator, one_of, whole_number
 from gpuclust._job import Job, start_job
 from gpuclust.metrics.labels import encode
@@ -89,9 +89,10 @@ def sweep(
     }
 
     rows, best, best_k, best_score = [], None, 0, -math.inf
-    with start_job(X, backend or params.get("backend", "numpy"), meetings=30 * sum(counts)) as job:
+    work = Workload("centres", sum(counts), passes=30)
+    with start_job(X, backend or params.get("backend", "numpy"), work) as job:
         job.require_rows("n_clusters", max(counts, default=1))
-        here = "numpy" if job.site.name == "numpy" else "auto"
+        here = "numpy" if job.rows_site.name == "numpy" else "auto"
         for count in counts:
             model = clone(estimator).set_params(
                 **{size_name: count}, **({"backend": here} if "backend" in params else {})

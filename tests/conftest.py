@@ -65,7 +65,7 @@ def backend(request, monkeypatch):
         if gpu.obstacle():
             pytest.skip(gpu.obstacle())
         if name == "cupy-portable":
-            monkeypatch.setattr(forms, "has_triton", lambda: False)
+            monkeypatch.setattr(gpu, "has_triton", lambda: False)
         return Placement(*gpu.current())
     return Placement()
 

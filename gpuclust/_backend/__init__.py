@@ -3,14 +3,17 @@
 from gpuclust._backend.arrays import (
     Array,
     Namespace,
+    all_beside,
     as_float64,
+    beside,
     central_point,
     chunks,
     constant,
     dots,
     is_host,
-    may_be_any,
     namespace,
+    on_host_if_small,
+    plain,
     read,
     row_chunks,
     spaced_rows,
@@ -27,13 +30,17 @@ from gpuclust._backend.linalg import (
 )
 from gpuclust._backend.memory import free_host_bytes, require_memory
 from gpuclust._backend.placement import BACKENDS, Placement, device_array, place
+from gpuclust._backend.workload import Workload
 
 __all__ = [
     "BACKENDS",
     "Array",
     "Namespace",
     "Placement",
+    "Workload",
+    "all_beside",
     "as_float64",
+    "beside",
     "central_point",
     "cholesky",
     "chunks",
@@ -46,9 +53,10 @@ __all__ = [
     "inverse_of_lower",
     "is_host",
     "largest_eigenpairs",
-    "may_be_any",
     "namespace",
+    "on_host_if_small",
     "place",
+    "plain",
     "read",
     "require_memory",
     "row_chunks",

@@ -1,16 +1,22 @@
 """The few things that Array API code needs beside the standard."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
+
+from gpuclust._backend import gpu
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 
 HOST_CHUNK_BYTES = 1 << 20  # stays in a core's cache
 DEVICE_CHUNK_BYTES = 1 << 28  # long enough to hide the launches
+_LEAST_DEVICE_CHUNK_BYTES = 1 << 20
+_CHUNKS_TO_A_DEVICE = 64  # several temporaries are alive at once, beside the rows
+# NumPy updates this many values in about the time that it takes to launch the work on a GPU.
+MOST_HOST_PARAMETERS = 1 << 16
 _FEW_ROWS = 63
 
 
@@ -26,6 +32,29 @@ def namespace(array: Array) -> Namespace:
 def constant(values: Any, like: Array, dtype: Any = None) -> Array:
     """Host ``values`` as an array on the device of ``like``."""
     return namespace(like).asarray(values, dtype=dtype, device=like.device)
+
+
+def beside(array: Array, like: Array) -> Array:
+    """``array`` on the host if ``like`` is, and otherwise on its device."""
+    if is_host(array) == is_host(like):
+        return array
+    return to_host(array) if is_host(like) else constant(np.asarray(array, order="C"), like)
+
+
+def all_beside(arrays: Sequence[Array], like: Array) -> list[Array]:
+    """`beside` for arrays of one dtype and device, for the price of one wait."""
+    if is_host(arrays[0]) or not is_host(like):
+        return [beside(array, like) for array in arrays]
+    xp = namespace(arrays[0])
+    values = to_host(xp.concat([xp.reshape(array, (-1,)) for array in arrays]))
+    parts = np.split(values, np.cumsum([array.size for array in arrays[:-1]]))
+    return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+
+def on_host_if_small(array: Array, most_values: int | None = None) -> Array:
+    """A GPU's array where many small steps on it are quickest."""
+    is_small = array.size <= (MOST_HOST_PARAMETERS if most_values is None else most_values)
+    return to_host(array) if is_small and compat.is_cupy_array(array) else array
 
 
 def as_float64(array: Array) -> Array:
@@ -52,7 +81,16 @@ def to_host(array: Array) -> Array:
         return array.get()
     if compat.is_dask_array(array):
         return to_host(array.compute())
-    return np.from_dlpack(array, device="cpu") if hasattr(array, "__dlpack__") else array
+    return np.from_dlpack(plain(array), device="cpu") if hasattr(array, "__dlpack__") else array
+
+
+def plain(data: Any) -> Any:
+    """``data`` with no record for autograd, and in float32 if NumPy lacks its kind of float."""
+    if not compat.is_array_api_obj(data):
+        return data
+    data = data.detach() if compat.is_torch_array(data) else data
+    is_exotic = str(data.dtype).removeprefix("torch.").startswith(("bfloat16", "float8"))
+    return namespace(data).astype(data, namespace(data).float32) if is_exotic else data
 
 
 def read(*scalars: Array) -> list[float]:
@@ -63,14 +101,13 @@ def read(*scalars: Array) -> list[float]:
     return list(to_host(stacked).tolist())
 
 
-def may_be_any(flags: Array) -> bool:
-    """False only if no flag is set and knowing that takes no wait for a device."""
-    return not is_host(flags) or bool(flags.any())
-
-
 def chunks(count: int, values_each: int, like: Array, least: int = 1) -> Iterator[slice]:
     """Slices of ``range(count)`` whose float64 temporaries suit the device of ``like``."""
     budget = HOST_CHUNK_BYTES if is_host(like) else DEVICE_CHUNK_BYTES
+    if 8 * count * values_each > _LEAST_DEVICE_CHUNK_BYTES and compat.is_cupy_array(like):
+        # Not what is free, which would make the rounding of sums differ from run to run.
+        share = gpu.capacity(like.device) // _CHUNKS_TO_A_DEVICE
+        budget = min(budget, max(share, _LEAST_DEVICE_CHUNK_BYTES))
     step = max(least, budget // (8 * max(1, values_each)))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 

@@ -1,10 +1,12 @@
 """Finding out whether CuPy has a GPU to work with."""
 
 import os
+import sys
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
-from gpuclust._backend.arrays import Namespace
+_OLDEST_TRITON_CARD = 80
 
 
 @cache
@@ -27,12 +29,29 @@ if hasattr(os, "register_at_fork"):  # a child cannot use the CUDA context that 
     os.register_at_fork(after_in_child=obstacle.cache_clear)
 
 
-def current() -> tuple[Namespace, Any]:
+def current() -> tuple[Any, Any]:
     """CuPy's Array API namespace and its current device."""
     import array_api_compat.cupy
     import cupy
 
     return array_api_compat.cupy, cupy.cuda.Device()
+
+
+@cache
+def has_triton() -> bool:
+    return sys.platform == "linux" and find_spec("triton") is not None
+
+
+def runs_triton(device: Any) -> bool:
+    return has_triton() and int(device.compute_capability) >= _OLDEST_TRITON_CARD
+
+
+def capacity(device: Any) -> int:
+    """The bytes that CuPy may use on ``device`` in all: its pool's limit, or the card's memory."""
+    import cupy
+
+    with device:
+        return int(cupy.get_default_memory_pool().get_limit() or device.mem_info[1])
 
 
 def free_bytes(device: Any) -> int:

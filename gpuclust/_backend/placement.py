@@ -10,12 +10,13 @@ import numpy as np
 from gpuclust._backend import gpu
 from gpuclust._backend.arrays import Array, Namespace, is_host, namespace, to_host
 from gpuclust._backend.fallback import fall_back
+from gpuclust._backend.workload import Workload
 from gpuclust.exceptions import JobTooLargeError
 
 BACKENDS = ("auto", "numpy", "cupy")
 
-# Multiply-adds from which "auto" moves host data to a GPU. Provisional: not measured on a card.
-GPU_WORTHY_WORK = 10**10
+# ``cupy.asarray`` goes through a pinned copy of the whole, which its pool then keeps.
+_MOST_PINNED_BYTES = 1 << 24
 # The rows, a screening copy of them and temporaries; and each row's labels, queue and padding.
 _GPU_BYTES_PER_INPUT_BYTE, _GPU_BYTES_PER_ROW = 3, 96
 _DLPACK_CUDA = 2
@@ -54,8 +55,16 @@ class Placement:
             if self.xp is not source.xp:
                 stays_on_gpu = self.xp is not np and _is_on_cuda(array)
                 array = self.xp.from_dlpack(array) if stays_on_gpu else to_host(array)
+            is_large = isinstance(array, np.ndarray) and array.nbytes > _MOST_PINNED_BYTES
+            if is_large and self.name == "cupy":
+                array = self._uploaded(array)
             array = self.xp.asarray(array, device=self.device)
             return array if dtype is None else self.xp.astype(array, dtype, copy=False)
+
+    def _uploaded(self, array: Array) -> Array:
+        on_device = self.xp.empty(array.shape, dtype=array.dtype)
+        on_device.set(np.ascontiguousarray(array))
+        return on_device
 
 
 def device_array(data: Any) -> Array | None:
@@ -73,27 +82,28 @@ def device_array(data: Any) -> Array | None:
     return None
 
 
-def place(X: Array, backend: str, work: float, in_blocks: bool = False) -> Placement:
-    """Choose where to do about ``work`` multiply-adds on ``X``, whole or ``in_blocks``."""
+def place(X: Array, backend: str, work: Workload, dtype: Any, in_blocks: bool = False) -> Placement:
+    """Choose where to do the ``work`` on ``X`` as ``dtype``, whole or ``in_blocks``."""
     here = Placement.of(X)
     if backend == "numpy":
         return Placement()
     if here.name == "cupy":
         return here
-    if backend == "auto" and (not is_host(X) or work < GPU_WORTHY_WORK or gpu.obstacle()):
+    (n_rows, width), itemsize = X.shape, here.xp.finfo(dtype).bits // 8
+    if backend == "auto" and not (is_host(X) and work.repays_a_gpu(n_rows, width, itemsize)):
         return here
     if reason := gpu.obstacle():
         fall_back(f'backend="cupy" was asked for, but {reason}', "running on the CPU")
         return Placement()
 
-    card = Placement(*gpu.current())
-    if in_blocks:
-        return card
-    size = X.shape[0], X.size * here.xp.finfo(X.dtype).bits // 8
+    card, size = Placement(*gpu.current()), (n_rows, X.size * itemsize)
     if card.has_room_for(*size):
         return card
     if backend == "auto":
-        return here
+        streams = in_blocks and work.repays_a_gpu(n_rows, width, itemsize, uploads=work.passes)
+        return card if streams else here
+    if in_blocks:
+        return card
     needed, free = _gpu_bytes(*size), gpu.free_bytes(card.device)
     raise JobTooLargeError(
         f"This job needs {needed / 1e9:,.1f} GB on the GPU, but {free / 1e9:,.1f} GB is free. "

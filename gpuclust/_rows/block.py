@@ -46,7 +46,7 @@ class Rows(Protocol):
 
     @property
     def like(self) -> Array:
-        """A (1, d) array with the dtype and device that parameters should have."""
+        """A (1, d) array with the dtype and device of the rows that `take` and `draw` give."""
 
     @property
     def weights(self) -> Array | None: ...
@@ -61,7 +61,10 @@ class Rows(Protocol):
         """The rows at host ``indexes``."""
 
     def fold(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
-        """``function(block, *args)`` for every block, added up in row order."""
+        """``function(block, *args)`` for every block, added up in row order.
+
+        Parameters among the ``args`` may be on the host, and their statistics then come back there.
+        """
 
     def map(self, function: Callable[..., Array], *args: Any) -> Array:
         """``function(block, *args)``, which has an entry for each row, for all the rows."""

@@ -1,12 +1,14 @@
 """What sources of many blocks have in common: sampling across them, and lazy changes."""
 
 import copy
+import dataclasses
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any, Self
 
+import array_api_compat as compat
 import numpy as np
 
 from gpuclust._backend import Array, constant, namespace, read, to_host
@@ -108,6 +110,17 @@ def prepared(
         summarise(ResidentRows(X))
     X = reduce(lambda rows, change: change(rows), changes, X)
     return Block(X, *(part if part is None else constant(part, X) for part in (weights, labels)))
+
+
+def moved(value: Any, move: Callable[[Array], Array]) -> Any:
+    """Every array in a nest of tuples, lists and dataclasses."""
+    if compat.is_array_api_obj(value) and not isinstance(value, np.generic):
+        return move(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return type(value)(*(moved(field, move) for field in vars(value).values()))
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(moved(item, move) for item in value)
+    return value
 
 
 def _take(block: Block, indexes: Array) -> Array:

@@ -1,10 +1,9 @@
 """The rows of a Dask array, worked on by whichever scheduler is active.
 
-Parameters go out to the blocks and statistics come back, both as host arrays. Tasks keep no state,
-so the scheduler can run one again after it loses a worker.
+Parameters go out to the blocks and statistics come back, both as host arrays. Tasks keep only a
+cache, so the scheduler can run one again after it loses a worker.
 """
 
-import dataclasses
 import operator
 import uuid
 from collections.abc import Callable, Iterator
@@ -16,10 +15,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpuclust._backend import Array, Placement, place, serial_blas, to_host
-from gpuclust._ops.forms import note_forms, pair_work, watch_forms
+from gpuclust._backend import Array, Placement, Workload, gpu, place, serial_blas, to_host
+from gpuclust._ops.forms import note_forms, watch_forms
 from gpuclust._rows.block import Block, Statistics
-from gpuclust._rows.blocked import BlockedRows, Change, prepared
+from gpuclust._rows.blocked import BlockedRows, Change, moved, prepared
 
 _FAN_IN = 16
 
@@ -32,7 +31,7 @@ class _Errand(NamedTuple):
     changes: tuple[Change, ...]
     checked: bool
     backend: str
-    meetings: int
+    work: Workload
 
 
 class _Parcel:
@@ -42,6 +41,23 @@ class _Parcel:
         self.content = content
 
 
+class _Shelf:
+    """Keeps a block on a worker's GPU between passes, with its encoding and its bounds.
+
+    The scheduler frees it with the rows. It is empty after a move to another worker.
+    """
+
+    block: Block | None = None
+
+    def take(self) -> Block | None:
+        """A pass that fails halfway leaves nothing behind."""
+        block, self.block = self.block, None
+        return block
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Shelf, ()
+
+
 class _Report(NamedTuple):
     result: Any
     sites: set[str]
@@ -49,11 +65,12 @@ class _Report(NamedTuple):
 
 
 class DaskRows(BlockedRows):
-    def __init__(self, X: Array, dtype: Any, backend: str, meetings: int) -> None:
-        self._X, self._work = X.rechunk({1: -1}).astype(dtype), (backend, meetings)
+    def __init__(self, X: Array, dtype: Any, backend: str, work: Workload) -> None:
+        self._X, self._work = X.rechunk({1: -1}).astype(dtype), (backend, work)
         self.like = np.ones((1, X.shape[1]), dtype)
         self.sites: set[str] = set()  # the backends that tasks have run on
         self._beside: dict[str, Array] = {}
+        self._shelves: list[Any] = []
 
     @cached_property
     def _sizes(self) -> Array:
@@ -73,9 +90,14 @@ class DaskRows(BlockedRows):
     def _blocks(self) -> list[Any]:
         return list(self._X.to_delayed().ravel()[self._sizes > 0])
 
+    def changed(self, change: Change) -> Self:
+        rows = super().changed(change)
+        rows._shelves = []
+        return rows
+
     def labelled(self, labels: Array) -> Self:
         rows = super().labelled(labels)
-        rows._beside = {}
+        rows._beside, rows._shelves = {}, []
         return rows
 
     def each(self, function: Callable[..., Any], calls: dict[int, tuple[Any, ...]]) -> list[Any]:
@@ -107,15 +129,17 @@ class DaskRows(BlockedRows):
         self, function: Callable[..., Any], calls: dict[int, tuple[Any, ...]]
     ) -> Iterator[Any]:
         weights, labels = self._spread("weights"), self._spread("labels")
+        if "cupy" in self.sites and not self._shelves:
+            self._shelves = list(dask.persist(*(dask.delayed(_Shelf)() for _ in self._blocks)))
         errands = {id(args): args for args in calls.values()}  # shared ones are sent once
         sent = {
             key: dask.delayed(_Parcel(self._errand(function, args)), traverse=False)
             for key, args in errands.items()
         }
         for number, args in calls.items():
-            yield dask.delayed(_run)(
-                self._blocks[number], weights[number], labels[number], sent[id(args)]
-            )
+            block = self._blocks[number], weights[number], labels[number]
+            shelf = self._shelves[number] if self._shelves else None
+            yield dask.delayed(_run)(*block, sent[id(args)], shelf)
 
     def _spread(self, name: str) -> list[Any]:
         """A value for each row, left with the workers so that it travels only once."""
@@ -135,15 +159,31 @@ class DaskRows(BlockedRows):
         return report.result
 
 
-def _run(X: Array, weights: Array | None, labels: Array | None, parcel: _Parcel) -> _Parcel:
-    errand: _Errand = parcel.content
-    site = place(X, errand.backend, pair_work(len(X), errand.meetings, X.shape[1]))
+def _run(
+    X: Array, weights: Array | None, labels: Array | None, parcel: _Parcel, shelf: _Shelf | None
+) -> _Parcel:
+    report = _work_on(X, weights, labels, parcel.content, shelf)
+    return _Parcel(report._replace(result=moved(report.result, to_host)))
+
+
+def _work_on(
+    X: Array, weights: Array | None, labels: Array | None, errand: _Errand, shelf: _Shelf | None
+) -> _Report:
+    block = shelf.take() if shelf else None
+    site = Placement.of(block.X) if block else place(X, errand.backend, errand.work, X.dtype)
     # The scheduler already gives every core a task.
     with serial_blas(own_threads=1), site.active(), watch_forms() as forms:
-        X = site.put(X if compat.is_cupy_array(X) else np.ascontiguousarray(X))
-        block = prepared(X, weights, labels, errand.changes, errand.checked)
-        result = errand.function(block, *_moved(errand.args, site.put))
-        return _Parcel(_Report(_moved(result, to_host), {site.name}, forms))
+        if block is None:
+            X = site.put(X if compat.is_cupy_array(X) else np.ascontiguousarray(X))
+            block = prepared(X, weights, labels, errand.changes, errand.checked)
+        result = errand.function(block, *moved(errand.args, site.put))
+    if (
+        shelf
+        and site.name == "cupy"
+        and gpu.free_bytes(site.device) > gpu.capacity(site.device) / 2
+    ):
+        shelf.block = block
+    return _Report(result, {site.name}, forms)
 
 
 def _merge(*parcels: _Parcel) -> _Parcel:
@@ -152,16 +192,5 @@ def _merge(*parcels: _Parcel) -> _Parcel:
 
 
 def _map_block(errand: _Errand, nothing: Array, X: Array) -> Array:
-    result = _run(X, None, None, _Parcel(errand)).content.result if len(X) else nothing
+    result = _work_on(X, None, None, errand, None).result if len(X) else nothing
     return Placement.of(X).put(result)
-
-
-def _moved(value: Any, move: Callable[[Array], Array]) -> Any:
-    """Every array in a nest of tuples, lists and dataclasses."""
-    if compat.is_array_api_obj(value) and not isinstance(value, np.generic):
-        return move(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return type(value)(*(_moved(field, move) for field in vars(value).values()))
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))(_moved(item, move) for item in value)
-    return value

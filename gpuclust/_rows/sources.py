@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend import Array, free_host_bytes, place
-from gpuclust._ops.forms import pair_work
+from gpuclust._backend import Array, Workload, free_host_bytes, place
 from gpuclust._rows.streamed import StreamedRows
 from gpuclust.exceptions import JobTooLargeError
 
@@ -24,7 +23,7 @@ def working_dtype(dtype: Any, widen: bool) -> Any:
     return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 and not widen else np.float64
 
 
-def open_dask(X: Array, backend: str, meetings: int, widen: bool, in_blocks: bool) -> Any:
+def open_dask(X: Array, backend: str, work: Workload, widen: bool, in_blocks: bool) -> Any:
     from gpuclust._rows.distributed import DaskRows  # imports Dask
 
     if not in_blocks:
@@ -34,10 +33,10 @@ def open_dask(X: Array, backend: str, meetings: int, widen: bool, in_blocks: boo
             "X must be a 2-D array of real numbers with at least one row and a known number of "
             f"columns, but it has shape {X.shape} and dtype {X.dtype}."
         )
-    return DaskRows(X, working_dtype(X.dtype, widen), backend, meetings)
+    return DaskRows(X, working_dtype(X.dtype, widen), backend, work)
 
 
-def open_stream(X: Any, backend: str, meetings: int, widen: bool, in_blocks: bool) -> Any:
+def open_stream(X: Any, backend: str, work: Workload, widen: bool, in_blocks: bool) -> Any:
     """`StreamedRows` if X is a host table that is not to be held whole; and its site, if known."""
     if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "biuf" or np.ma.isMA(X):
         return None, None
@@ -51,7 +50,7 @@ def open_stream(X: Any, backend: str, meetings: int, widen: bool, in_blocks: boo
             what = f"{n_bytes / 1e9:,.1f} GB as {np.dtype(dtype)}"
             raise JobTooLargeError(WHOLE_ONLY.format(what=what, how="fewer columns or float32"))
         return None, None
-    site = place(X, backend, pair_work(len(X), meetings, X.shape[1]), in_blocks=True)
+    site = place(X, backend, work, dtype, in_blocks=True)
     if (
         too_large
         or (is_file and n_bytes > MOST_RESIDENT_FILE_BYTES)

@@ -1,12 +1,13 @@
 """Host rows taken in blocks: a file larger than memory, or an array larger than the GPU."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from gpuclust._backend import Array, Placement, require_memory, staging, to_host
-from gpuclust._rows.blocked import BlockedRows, prepared
+from gpuclust._backend import Array, Placement, is_host, require_memory, staging, to_host
+from gpuclust._rows.block import Statistics
+from gpuclust._rows.blocked import BlockedRows, moved, prepared
 
 
 class StreamedRows(BlockedRows):
@@ -35,6 +36,17 @@ class StreamedRows(BlockedRows):
                 values if values is None else values[part] for values in (self.weights, self.labels)
             )
             yield function(prepared(X, next(own), next(own), self.changes, self.checked), *args)
+
+    def fold(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+        """Host parameters go up once and their statistics come down once, so no block waits."""
+        from_host = []
+
+        def upload(array: Array) -> Array:
+            from_host.append(is_host(array))
+            return self._site.put(array)
+
+        total = super().fold(function, *moved(args, upload))
+        return cast(Statistics, moved(total, to_host)) if any(from_host) else total
 
     def map(self, function: Callable[..., Array], *args: Any) -> Array:
         """The result is on the host."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any, Self
 
+import array_api_extra as xpx
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,6 +19,7 @@ from gpuclust._backend import (
     squared_lengths,
     to_host,
 )
+from gpuclust._backend.workload import Kind, Workload
 from gpuclust._checks import Seed, one_of
 from gpuclust._estimator import Estimator, Transformer
 from gpuclust._job import Job, start_job
@@ -101,9 +103,8 @@ class PCA(Transformer, Estimator):
         """The rows that have these coordinates."""
         check_is_fitted(self, "components_")
         like = self.components_
-        with start_job(
-            X, self.backend, meetings=self.n_features_in_, like=like, in_blocks=True
-        ) as job:
+        work = Workload("pairs", self.n_features_in_, results=self.n_features_in_)
+        with start_job(X, self.backend, work, like=like, in_blocks=True) as job:
             if (width := job.rows.like.shape[1]) != self.n_components_:
                 raise ValueError(f"X has {width} columns, not {self.n_components_}.")
             axes = job.take(like) * (self._deviations(job)[:, None] if self.whiten else 1)
@@ -129,14 +130,18 @@ class PCA(Transformer, Estimator):
         return float(np.mean(to_host(self.score_samples(X)), dtype=float))
 
     @property
+    def _work_kind(self) -> Kind:
+        return "pairs"
+
+    @property
     def _n_features_out(self) -> int:
         return self.n_components_
 
     @contextmanager
     def _fitted_on(self, X: Any, sample_weight: Any) -> Iterator[Job]:
-        meetings = (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1
+        work = Workload("pairs", (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1)
         with self._fitting(
-            X, sample_weight, meetings, in_blocks=True, check_values=False, threaded_blas=True
+            X, sample_weight, work, in_blocks=True, check_values=False, threaded_blas=True
         ) as job:
             self._learn(job)
             yield job
@@ -229,7 +234,7 @@ class PCA(Transformer, Estimator):
         with Placement.of(axes).active():
             matrix = axes.T * (self.explained_variance_**power - across) @ axes
             flat = namespace(axes).reshape(matrix, (-1,))
-            flat[:: axes.shape[1] + 1] += across
+            flat = xpx.at(flat)[:: axes.shape[1] + 1].add(across)  # JAX's arrays are immutable
             return namespace(axes).reshape(flat, matrix.shape)
 
 

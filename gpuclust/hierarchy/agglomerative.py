@@ -7,11 +7,11 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._backend import Array, Placement, to_host
-from gpuclust._checks import count_rows, one_of, real_number, whole_number
+from gpuclust._checks import one_of, real_number, whole_number
 from gpuclust._estimator import Estimator
 from gpuclust._progress import progress_bar
 from gpuclust.hierarchy.dendrogram import cut_by_count, cut_by_distance
-from gpuclust.hierarchy.linkage import build_tree
+from gpuclust.hierarchy.linkage import build_tree, linkage_workload
 from gpuclust.hierarchy.rules import LINKAGES
 
 
@@ -83,7 +83,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
                 "connectivity is not supported. Use scikit-learn for constrained merges."
             )
         with (
-            self._fitting(X, None, count_rows(X)) as job,
+            self._fitting(X, None, linkage_workload(X, method, self.metric)) as job,
             progress_bar(self.verbose, "linkage", "cost") as progress,
         ):
             self.n_leaves_, self.n_connected_components_ = job.X.shape[0], 1

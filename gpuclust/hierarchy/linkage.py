@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust._backend import (
     Array,
+    Workload,
     as_float64,
     central_point,
     constant,
@@ -62,8 +63,15 @@ def linkage(
     one_of("method", method, LINKAGES)
     if len(np.shape(X)) == 1:
         return _of_condensed(X, method, backend)
-    with start_job(X, backend, meetings=count_rows(X)) as job:
+    with start_job(X, backend, linkage_workload(X, method, metric)) as job:
         return job.give(build_tree(job, method, metric, metric_options))
+
+
+def linkage_workload(X: Any, method: str, metric: str) -> Workload:
+    rule = LINKAGES[method]
+    if metric == "precomputed" or not rule.reducible:  # one reading of a table; one merge at a time
+        return Workload("sequential", 1)
+    return Workload("tree" if rule.of_centres or method == "single" else "pairs", count_rows(X))
 
 
 def build_tree(
@@ -89,7 +97,7 @@ def _of_condensed(distances: Any, method: str, backend: str) -> Array:
         raise ValueError("A 1-D X must be condensed distances. For one column, use X[:, None].")
     _require_no_centres(method, "precomputed")
     column = (distances if compat.is_array_api_obj(distances) else np.asarray(distances))[:, None]
-    with start_job(column, backend, meetings=16) as job:
+    with start_job(column, backend, Workload("sequential", 1)) as job:
         xp, values, numbers = job.site.xp, job.X[:, 0], np.arange(count)
         if read(xp.min(values))[0] < 0:
             raise ValueError("Condensed distances must not be negative.")

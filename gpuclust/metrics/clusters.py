@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant
+from gpuclust._backend import Array, Workload, as_float64, chunks, constant
 from gpuclust._checks import count_rows
 from gpuclust._job import Job, start_job
 from gpuclust._ops.group_sums import GroupSums, group_sums
@@ -101,12 +101,11 @@ def open_clusters(
     sample_weight: Any = None,
     **metric_options: Any,
 ) -> Iterator[Clusters]:
-    meetings = count_rows(X) if all_pairs else 1
-    with start_job(
-        X, backend, meetings=meetings, sample_weight=sample_weight, in_blocks=not all_pairs
-    ) as job:
+    is_stored = isinstance(metric, str) and metric == "precomputed"
+    work = Workload("pairs", count_rows(X) if all_pairs and not is_stored else 1)
+    with start_job(X, backend, work, sample_weight=sample_weight, in_blocks=not all_pairs) as job:
         encoded = encode(labels, "labels", job.rows.shape[0])
-        if all_pairs and isinstance(metric, str) and metric == "precomputed":
+        if all_pairs and is_stored:
             check_distances(job.X)
             yield Clusters(job, encoded, None)
         else:

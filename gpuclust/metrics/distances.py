@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, Placement, as_float64, chunks, namespace
+from gpuclust._backend import Array, Placement, Workload, as_float64, chunks, namespace
 from gpuclust._checks import as_table, count_rows, real_number
 from gpuclust._job import Job, start_job
 from gpuclust._ops.distances import Gauge, gauged, require_table
@@ -120,8 +120,8 @@ def _pair(
     X: Any, Y: Any, metric_for: MetricFor, backend: str, n_tables: int = 1
 ) -> Iterator[_Pair]:
     others = None if Y is None else as_table(Y, "Y")
-    meetings = count_rows(X if others is None else others) / n_tables
-    with start_job(X, backend, meetings=meetings, like=others) as job:
+    n_columns = count_rows(X if others is None else others) / n_tables
+    with start_job(X, backend, Workload("pairs", n_columns, results=n_columns), like=others) as job:
         tables = [job.X]
         if others is not None:
             if others.shape[1] != job.X.shape[1]:

@@ -10,6 +10,7 @@ import numpy as np
 from gpuclust._backend import (
     Array,
     as_float64,
+    beside,
     central_point,
     constant,
     namespace,
@@ -72,7 +73,7 @@ def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = No
     xp = namespace(origin)
     nowhere = xp.zeros(origin.shape[0] + 1, dtype=xp.float64, device=origin.device)
     pole = lift(origin[None, :], nowhere, xp.float64)[0, :]
-    return Metric(Gauge("squares", scale=0.5), lambda X, dtype: lift(X, pole, dtype))
+    return Metric(Gauge("squares", scale=0.5), lambda X, dtype: lift(X, beside(pole, X), dtype))
 
 
 def _centred_on_sphere(X: Array, origin: Array, dtype: Any, job_values: int) -> Array:

@@ -74,8 +74,8 @@ class Trainer:
     @np.errstate(all="ignore")  # the checks below name the cause
     def step(self, rows: Rows, density: Density, former: Mixture) -> tuple[Mixture, float]:
         """One E-step under ``density`` and one M-step; and the mean log-likelihood before them."""
-        xp, components = namespace(rows.like), in_dtype(density.components, rows.like.dtype)
-        anchors = components.centres
+        components = in_dtype(density.components, rows.like.dtype)
+        xp, anchors = namespace(components.centres), components.centres
         for _ in range(_MOST_ANCHORINGS):
             sums = rows.fold(component_sums, components, anchors, self.family.squares)
             total = xp.sum(sums.weights)

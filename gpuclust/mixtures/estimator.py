@@ -12,7 +12,8 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend import Array, Placement, as_float64, read, row_chunks, to_host
+from gpuclust._backend import Array, Placement, Workload, as_float64, read, row_chunks, to_host
+from gpuclust._backend.workload import Kind
 from gpuclust._checks import (
     Seed,
     as_generator,
@@ -49,6 +50,10 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
     verbose: bool | int
     random_state: Seed
 
+    @property
+    def _work_kind(self) -> Kind:
+        return "diagonal"
+
     @abstractmethod
     def _family(self, job: Job, columns: Columns | None = None) -> Family:
         """The kind of component. Fits pass ``columns``."""
@@ -72,10 +77,9 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         max_iter, tol = whole_number("max_iter", self.max_iter, 0), real_number("tol", self.tol)
         one_of("init_params", self.init_params, starts.METHODS)
         rng, resumes = as_generator(self.random_state), self.warm_start and hasattr(self, "means_")
+        work = Workload(self._work_kind, count, n_init * min(max_iter + 1, _USUAL_PASSES))
         with (
-            self._fitting(
-                X, sample_weight, count * min(max_iter, _USUAL_PASSES), in_blocks=True
-            ) as job,
+            self._fitting(X, sample_weight, work, in_blocks=True) as job,
             progress_bar(self.verbose, "EM", "log-likelihood") as progress,
         ):
             job.require_rows("n_components", count)
@@ -242,6 +246,5 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
 
 def _total_likelihood(job: Job, density: Density) -> tuple[float, float]:
     """The rows' weighted log-likelihood, and their weight."""
-    objective, weight = job.site.xp.unstack(job.rows.fold(soft.total_objective, density.components))
-    likelihood, weight = read(-objective - weight * density.base, weight)
-    return likelihood, weight
+    objective, weight = to_host(job.rows.fold(soft.total_objective, density.components)).tolist()
+    return -objective - weight * read(density.base)[0], weight

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, require_memory, to_host
+from gpuclust._backend import Array, as_float64, require_memory, to_host, workload
 from gpuclust._checks import Seed, host_floats, one_of, real_number, shaped
 from gpuclust._job import Job
 from gpuclust._rows.columns import Columns
@@ -101,6 +101,10 @@ class GaussianMixture(MixtureEstimator):
     def _kind(self) -> Kind:
         return KINDS[one_of("covariance_type", self.covariance_type, KINDS)]
 
+    @property
+    def _work_kind(self) -> workload.Kind:
+        return "full" if self._kind.full else "diagonal"
+
     def _family(self, job: Job, columns: Columns | None = None) -> Gaussians:
         eps, width = float(job.site.xp.finfo(job.rows.like.dtype).eps), job.rows.shape[1]
         if columns is None:
@@ -123,7 +127,7 @@ class GaussianMixture(MixtureEstimator):
         own = np.stack([np.diag(variances) if kind.full else variances] * count)
         weights = np.full(count, 1 / count)
         covariances = kind.pooled(own, weights)
-        means = job.site.xp.concat([as_float64(job.rows.like)] * count)
+        means = job.site.xp.concat([as_float64(job.take(job.rows.like))] * count)
         rest = map(job.site.put, (covariances, kind.precision_factors(covariances)))
         return Mixture(job.site.put(weights), means, *rest)
 

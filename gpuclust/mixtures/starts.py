@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, constant, namespace
+from gpuclust._backend import Array, all_beside, as_float64, beside, chunks, constant, namespace
 from gpuclust._ops.soft_sums import Components, SoftSums, moments
 from gpuclust._progress import silent
 from gpuclust._rows import ResidentRows, Rows, Sample
@@ -39,10 +39,11 @@ class Starter:
         if method == "random":
             return self._from_random_shares(blank, rng)
         X, weights = self.sample
-        xp, candidates = namespace(X), []
+        xp, candidates = namespace(blank.means), []
         for scales in self._scalings():
             rows = ResidentRows((X - X[:1, :]) * scales, weights)
             centres = _CENTRE_FINDERS[method](rows, blank.means.shape[0], rng) / scales + X[:1, :]
+            centres = beside(centres, blank.means)
             mixture = self.around(centres, blank, scales)
             if (priors := self.trainer.priors) is not None:
                 # The largest cluster has to start as the component of largest prior.
@@ -57,7 +58,7 @@ class Starter:
     def around(self, centres: Array, blank: Mixture, scales: Array | None = None) -> Mixture:
         """The components of the rows nearest to each centre."""
         xp = namespace(centres)
-        scales = self._scalings()[0] if scales is None else scales
+        scales = beside(self._scalings()[0] if scales is None else scales, centres)
         biases = xp.zeros_like(centres[:, 0])
         crisp = Components(centres, xp.broadcast_to(scales, centres.shape), biases, _CRISP)
         former = replace(blank, means=as_float64(centres))
@@ -87,7 +88,7 @@ class Starter:
         for part in chunks(X.shape[0], blank.means.size, X):
             shares = rng.random((count, part.stop - part.start))
             counts = constant(shares / shares.sum(axis=0), X) * weights[part]
-            sums += SoftSums(*moments(X[part, :], counts, anchors, family.squares), 0.0)
-        return family.maximise(
-            sums, anchors, replace(blank, weights=sums.weights / xp.sum(sums.weights))
-        )
+            totals = all_beside(moments(X[part, :], counts, anchors, family.squares), blank.means)
+            sums += SoftSums(totals[0], totals[1], totals[2], objective=0.0)
+        weights = sums.weights / namespace(sums.weights).sum(sums.weights)
+        return family.maximise(sums, beside(anchors, weights), replace(blank, weights=weights))

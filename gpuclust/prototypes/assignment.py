@@ -1,6 +1,6 @@
-"""What a block of rows has to say about a set of centres."""
+"""What a block of rows has to say about a set of centres, which may be on the host."""
 
-from gpuclust._backend import Array, chunks, namespace, read
+from gpuclust._backend import Array, beside, chunks, namespace, read
 from gpuclust._ops.distances import Gauge, distances, paired_squares, require_table
 from gpuclust._ops.group_sums import GroupSums
 from gpuclust._rows import Block
@@ -13,7 +13,7 @@ def labels(block: Block, centres: Array) -> Array:
 
 def errors(block: Block, centres: Array) -> Array:
     """Each row's squared distance to its nearest centre."""
-    return paired_squares(block.X, centres, labels(block, centres))
+    return paired_squares(block.X, beside(centres, block.X), labels(block, centres))
 
 
 def cluster_sums(block: Block, centres: Array) -> GroupSums:
@@ -23,18 +23,19 @@ def cluster_sums(block: Block, centres: Array) -> GroupSums:
 
 def total_distance(block: Block, centres: Array) -> float:
     """From the rows to their nearest centres."""
-    xp = namespace(centres)
+    xp = namespace(block.X)
     return read(xp.sum(block.weighted(xp.sqrt(errors(block, centres)))))[0]
 
 
 def distance_table(block: Block, centres: Array, gauge: Gauge) -> Array:
     require_table(block.X, centres.shape[0], "Transform the rows in batches, or use predict.")
-    return distances(block.X, centres, gauge)
+    return distances(block.X, beside(centres, block.X), gauge)
 
 
 def nearest_two(block: Block, centres: Array) -> Array:
     """(n, 2): each row's nearest centre, and the next."""
-    xp, first, seconds = namespace(centres), labels(block, centres), []
+    xp, first, seconds = namespace(block.X), labels(block, centres), []
+    centres = beside(centres, block.X)
     numbers = xp.arange(centres.shape[0], dtype=xp.int32, device=centres.device)
     for part in chunks(block.X.shape[0], centres.shape[0], centres, least=256):
         table = distances(block.X[part, :], centres)

@@ -57,7 +57,8 @@ class CentresEstimator(Transformer, ClusterMixin, Estimator):
     def _start(self, job: Job, rows: Rows, rng: np.random.Generator) -> Array:
         """Seeded from ``rows``, unless the user's function or array gives it for the job."""
         if isinstance(self.init, str):
-            return SEEDINGS[one_of("init", self.init, SEEDINGS)](rows, self.n_clusters, rng)
+            seeding = SEEDINGS[one_of("init", self.init, SEEDINGS)]
+            return job.take(seeding(rows, self.n_clusters, rng))
         start = self.init
         if callable(start):
             legacy = np.random.RandomState(rng.integers(2**32))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuclust._backend import Array, namespace, squared_lengths
+from gpuclust._backend import Array, beside, namespace, squared_lengths
 from gpuclust._job import Job
 from gpuclust._ops.group_sums import group_sums
 from gpuclust.prototypes import assignment
@@ -17,9 +17,11 @@ class Codebook(NamedTuple):
 
 def batch_step(job: Job, codes: Array, book: Codebook, rate: float, fade: float) -> Array:
     """The mean of a prototype's moves, taken as far as that many single moves would go."""
-    xp, count = namespace(codes), book.points.shape[0]
+    xp, count = namespace(book.points), book.points.shape[0]
     winners = job.rows.map(assignment.labels, job.take(book.points))
-    sides = xp.where(xp.take(book.classes, winners) == codes, winners, winners + count)
+    rows_xp = namespace(codes)
+    is_right = rows_xp.take(beside(book.classes, codes), winners) == codes
+    sides = rows_xp.where(is_right, winners, winners + count)
     sums = group_sums(job.X, sides, xp.concat([book.points] * 2), job.weights)
     pull = sums.offsets[:count, :] - sums.offsets[count:, :]
     won = (sums.weights[:count] + sums.weights[count:])[:, None]

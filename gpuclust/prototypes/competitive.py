@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend import Array, as_float64, namespace
+from gpuclust._backend import Array, Workload, as_float64, beside, namespace
 from gpuclust._checks import Seed, as_generator, one_of, real_number, share, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
@@ -101,7 +101,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
         online = one_of("algorithm", self.algorithm, ("online", "batch")) == "online"
         tol, rng = real_number("tol", self.tol), as_generator(self.random_state)
         with (
-            self._fitting(X, sample_weight, 20 * count, on_host=online) as job,
+            self._fitting(X, sample_weight, Workload("centres", count, 20), on_host=online) as job,
             progress_bar(
                 self.verbose, "competitive learning", "rate" if online else "error"
             ) as progress,
@@ -137,7 +137,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
 
     def _augmented(self, X: Array, mean: Array) -> Array:
         """Thanks to the constant, even a row of zeros has a direction."""
-        xp = namespace(X)
+        xp, mean = namespace(X), beside(mean, X)
 
         def on_sphere(rows: Array) -> Array:
             return directions(

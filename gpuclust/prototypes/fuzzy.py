@@ -9,7 +9,18 @@ from typing import Any, NamedTuple, Self
 
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend import Array, as_float64, chunks, dots, namespace, read, squared_lengths
+from gpuclust._backend import (
+    Array,
+    Workload,
+    as_float64,
+    beside,
+    chunks,
+    dots,
+    namespace,
+    read,
+    squared_lengths,
+    to_host,
+)
 from gpuclust._checks import Seed, as_generator, real_number, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
@@ -108,10 +119,9 @@ class FuzzyCMeans(ClusterMixin, Estimator):
         """Cluster the rows of X. A weight of 2 counts a row twice."""
         n_clusters, m = whole_number("n_clusters", self.n_clusters), self._fuzzifier()
         max_iter, tol = whole_number("max_iter", self.max_iter), real_number("tol", self.tol)
+        work = Workload("diagonal", n_clusters, min(max_iter, _USUAL_PASSES))
         with (
-            self._fitting(
-                X, sample_weight, n_clusters * min(max_iter, _USUAL_PASSES), in_blocks=True
-            ) as job,
+            self._fitting(X, sample_weight, work, in_blocks=True) as job,
             progress_bar(self.verbose, "fuzzy c-means", "objective") as progress,
         ):
             job.require_rows("n_clusters", n_clusters)
@@ -120,9 +130,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
                 job = job.widened()
             start = starting_centres(job, self.init, n_clusters, as_generator(self.random_state))
             result = fuzzy_c_means(job.rows, start, m, max_iter, tol, progress)
-            objective, crispness = read(
-                *job.site.xp.unstack(job.rows.fold(_scores, result.centres, m))
-            )
+            objective, crispness = to_host(job.rows.fold(_scores, result.centres, m)).tolist()
             self.cluster_centers_ = job.give(result.centres)
             self.labels_ = job.give(job.rows.map(assignment.labels, result.centres))
             self.objective_, self.partition_coefficient_ = objective, crispness / job.summary.weight
@@ -162,7 +170,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
 
 def _scores(block: Block, centres: Array, m: float) -> Array:
     """The weighted sums of the rows' objectives and of their squared memberships."""
-    xp = namespace(centres)
+    xp, centres = namespace(block.X), beside(centres, block.X)
     totals = xp.zeros(2, dtype=xp.float64, device=centres.device)
     for part in chunks(block.X.shape[0], centres.shape[0], block.X, least=_SCORED_ROWS):
         _, objectives, shares = soft_rows(block.X[part, :], memberships(centres, m), True)

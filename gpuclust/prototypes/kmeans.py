@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust._backend import Array, warn
+from gpuclust._backend import Array, Workload, warn
 from gpuclust._checks import Seed, as_generator, one_of, real_number, whole_number
 from gpuclust._estimator import warn_unconverged
 from gpuclust._progress import progress_bar
@@ -104,15 +104,13 @@ class KMeans(CentresEstimator):
         n_starts = self._count_starts(given, relocates)
         geometry, rng = self._geometry, as_generator(self.random_state)
 
-        transfers, meetings = (
-            self.algorithm == "hartigan",
-            n_clusters * min(max_iter, _USUAL_PASSES),
-        )
+        transfers = self.algorithm == "hartigan"
+        work = Workload("centres", n_clusters, n_starts * min(max_iter, _USUAL_PASSES))
         if transfers and self.metric != "euclidean":
             raise ValueError('algorithm="hartigan" needs metric="euclidean".')
 
         with (
-            self._fitting(X, sample_weight, meetings, in_blocks=True, on_host=transfers) as job,
+            self._fitting(X, sample_weight, work, in_blocks=True, on_host=transfers) as job,
             progress_bar(self.verbose, "k-means", "inertia") as progress,
         ):
             job.require_rows("n_clusters", n_clusters)

@@ -13,7 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from gpuclust._backend import Array, constant, to_host
+from gpuclust._backend import Array, Workload, constant, namespace, to_host
 from gpuclust._checks import Seed, as_generator, host_floats, one_of, share, whole_number
 from gpuclust._estimator import Estimator
 from gpuclust._job import Job
@@ -28,6 +28,7 @@ from gpuclust.prototypes.starts import starting_centres
 # away without end. So none is pushed farther from its start than a share of the data's radius:
 # a small one if it starts amid all of its class, a large one if its start may be poor.
 _SHORT_LEASH, _LONG_LEASH = 0.25, 2.0
+_USUAL_PROTOTYPES = 10  # their number is not known until the classes are
 
 
 class LVQ(ClassifierMixin, Estimator):
@@ -88,8 +89,9 @@ class LVQ(ClassifierMixin, Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the prototypes. A row of weight 2 is drawn twice as often."""
         n_passes, rng = whole_number("max_iter", self.max_iter), as_generator(self.random_state)
+        work = Workload("centres", _USUAL_PROTOTYPES, n_passes)
         with (
-            self._fitting(X, sample_weight, 10 * n_passes, on_host=self._is_online) as job,
+            self._fitting(X, sample_weight, work, on_host=self._is_online) as job,
             progress_bar(self.verbose, "LVQ", "rate") as progress,
         ):
             y = _as_classes(y, job)
@@ -109,7 +111,10 @@ class LVQ(ClassifierMixin, Estimator):
         ``classes``, on the first call, lists all that will appear; by default those of this ``y``.
         """
         resumes = hasattr(self, "prototypes_")
-        with self._fitting(X, sample_weight, 10, on_host=self._is_online, reset=not resumes) as job:
+        work = Workload("centres", _USUAL_PROTOTYPES)
+        with self._fitting(
+            X, sample_weight, work, on_host=self._is_online, reset=not resumes
+        ) as job:
             y = _as_classes(y, job)
             if not resumes:
                 self._set_classes(y if classes is None else np.asarray(classes))
@@ -174,7 +179,7 @@ class LVQ(ClassifierMixin, Estimator):
             raise ValueError(f"prototypes_per_class needs one number, or {len(self.classes_)}.")
         wanted = [whole_number("prototypes_per_class", n) for n in wanted] * len(self.classes_)
         weights = np.ones(len(codes)) if job.weights is None else to_host(job.weights)
-        xp, points, classes = job.site.xp, [book.points[:0]], [book.classes]
+        xp, points, classes = namespace(job.X), [book.points[:0]], [book.classes]
         for code in np.setdiff1d(np.flatnonzero(np.bincount(codes, weights)), book.classes):
             members = np.flatnonzero((codes == code) & (weights > 0))
             X = xp.take(job.X, constant(members, job.X), axis=0)
@@ -220,7 +225,7 @@ class LVQ(ClassifierMixin, Estimator):
                 progress(rates[-1])
             points = learner.prototypes
         else:
-            points, codes = job.site.put(points), job.site.put(codes)
+            points, codes = job.site.put(points), job.rows_site.put(codes)
             there = Codebook(
                 points, job.site.put(book.classes), job.site.put(book.homes), book.leash
             )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, constant, namespace, read
+from gpuclust._backend import Array, Workload, as_float64, constant, namespace, read
 from gpuclust._checks import Seed, as_generator, real_number, whole_number
 from gpuclust._estimator import warn_unconverged
 from gpuclust._job import Job
@@ -125,7 +125,7 @@ class MiniBatchKMeans(CentresEstimator):
             else whole_number("max_no_improvement", self.max_no_improvement, 0)
         )
         with (
-            self._fitting(X, sample_weight, count, in_blocks=True) as job,
+            self._fitting(X, sample_weight, Workload("centres", count), in_blocks=True) as job,
             progress_bar(self.verbose, "mini-batch k-means", "error") as progress,
         ):
             least_shift, n_rows = tol * job.summary.variance, job.rows.shape[0]
@@ -158,7 +158,8 @@ class MiniBatchKMeans(CentresEstimator):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """One step on these rows. The first call needs at least ``n_clusters`` of them."""
         count, resumes = whole_number("n_clusters", self.n_clusters), hasattr(self, "_stream")
-        with self._fitting(X, sample_weight, count, reset=not resumes) as job:
+        work = Workload("centres", count)
+        with self._fitting(X, sample_weight, work, reset=not resumes) as job:
             if resumes:
                 stream = self._stream.moved(job.site.put)
             else:
@@ -193,7 +194,7 @@ class MiniBatchKMeans(CentresEstimator):
         self, stream: Stream, batch: Sample, rows: Rows | None = None
     ) -> tuple[Stream, float, float]:
         """The new state, the batch's mean error before it, and the centres' squared moves."""
-        xp, rows = namespace(batch.X), rows or ResidentRows(*batch)
+        xp, rows = namespace(stream.centres), rows or ResidentRows(*batch)
         (centres, counts, counts_then, rows_since), dtype = stream, batch.X.dtype
 
         def sums_about(centres: Array) -> GroupSums:

@@ -11,8 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuclust._backend import Array, namespace, read
-from gpuclust._ops.distances import paired_squares
+from gpuclust._backend import Array, beside, namespace, on_host_if_small, read
 from gpuclust._rows import Block, ResidentRows, Rows
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.lloyd import Clustering, Descent, Settings, divide, lloyd
@@ -56,9 +55,10 @@ def rough_clustering(
 
 
 def rough_centres(rows: Rows, count: int, rng: np.random.Generator) -> Array:
-    """A start for other methods."""
-    start = kmeans_plus_plus(rows, count, rng)
-    return rough_clustering(rows, start, Settings(_MOST_ROUGH_PASSES, 0.0), rng).following
+    """A start for other methods, beside the rows."""
+    start = on_host_if_small(kmeans_plus_plus(rows, count, rng))
+    rough = rough_clustering(rows, start, Settings(_MOST_ROUGH_PASSES, 0.0), rng)
+    return beside(rough.following, rows.like)
 
 
 def _coreset(rows: Rows, centres: Array, rng: np.random.Generator) -> Rows:
@@ -79,7 +79,9 @@ def _coreset(rows: Rows, centres: Array, rng: np.random.Generator) -> Rows:
 
 def _sensitivity(block: Block, centres: Array, floors: Array) -> Array:
     labels = assignment.labels(block, centres)
-    return paired_squares(block.X, centres, labels) + namespace(floors).take(floors, labels)
+    return assignment.errors(block, centres) + namespace(labels).take(
+        beside(floors, labels), labels
+    )
 
 
 def _room(rows: Rows, count: int) -> int:

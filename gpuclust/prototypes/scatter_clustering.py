@@ -5,7 +5,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend import Array, as_float64, constant, require_memory, to_host
+from gpuclust._backend import (
+    Array,
+    Workload,
+    as_float64,
+    beside,
+    constant,
+    namespace,
+    require_memory,
+    to_host,
+)
 from gpuclust._checks import Seed, as_generator, one_of, whole_number
 from gpuclust._estimator import Estimator, warn_unconverged
 from gpuclust._job import Job
@@ -86,14 +95,17 @@ class ScatterClustering(ClusterMixin, Estimator):
         criterion = one_of("criterion", self.criterion, ("determinant", "invariant", "trace"))
         transfers = one_of("algorithm", self.algorithm, ("transfer", "batch")) == "transfer"
         with (
-            self._fitting(X, sample_weight, 30 * count, on_host=transfers) as job,
+            self._fitting(
+                X, sample_weight, Workload("centres", count, 30), on_host=transfers
+            ) as job,
             progress_bar(self.verbose, "scatter", "loss") as progress,
         ):
             job.require_rows("n_clusters", count)
             rng, width = as_generator(self.random_state), job.rows.shape[1]
             if criterion == "trace":
                 settings = Settings(max_iter, 1e-6 * job.summary.variance, progress=progress)
-                result = relocate(job.rows, kmeans_plus_plus(job.rows, count, rng), settings, rng)
+                start = job.take(kmeans_plus_plus(job.rows, count, rng))
+                result = relocate(job.rows, start, settings, rng)
                 result = hartigan(job.X, job.weights, result, settings) if transfers else result
                 centres, self.criterion_ = result.clustering.centres, result.clustering.error
                 labels, self.projection_ = job.rows.map(assignment.labels, centres), None
@@ -112,16 +124,16 @@ class ScatterClustering(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """The cluster that each row would harm the criterion least by joining."""
         with self._applying(X, "cluster_centers_", in_blocks=False) as job:
-            rows, centres = job.X, job.take(self.cluster_centers_)
+            rows, centres = job.X, beside(job.take(self.cluster_centers_), job.X)
             if self.projection_ is not None:
-                axes, origin = job.site.put(self.projection_), as_float64(centres[0, :])
+                axes, origin = job.rows_site.put(self.projection_), as_float64(centres[0, :])
                 rows, centres = (project(as_float64(A), origin, axes) for A in (rows, centres))
             return job.give(nearest(rows, centres))
 
     def _search(
         self, job: Job, search: ScatterSearch, rng: np.random.Generator
     ) -> tuple[Array, Array, bool]:
-        count, xp, (axes, log_total) = self.n_clusters, job.site.xp, whitening(job)
+        count, xp, (axes, log_total) = self.n_clusters, namespace(job.X), whitening(job)
         if count < job.rows.shape[0] < len(axes) + count:
             raise ValueError(
                 f"With {count} clusters, rows that span {len(axes)} dimensions leave S_W singular "

@@ -83,14 +83,12 @@ class ScatterSearch:
         for n_iter in range(1, self.max_iter + 1):
             rows = ResidentRows(project(X, xp.zeros_like(X[0, :]), constant(metric, X)), weights)
             settings = Settings(1, 0.0)
-            state = without_empty(
-                rows, divide(rows, constant(means @ metric.T, X), settings), settings
-            )
-            means = np.linalg.solve(metric, to_host(state.centres + state.sums.mean_offsets()).T).T
+            state = without_empty(rows, divide(rows, means @ metric.T, settings), settings)
+            means = np.linalg.solve(metric, (state.centres + state.sums.mean_offsets()).T).T
             found = self._judged(
                 rows.map(assignment.labels, state.centres),
                 means,
-                within(means, to_host(state.sums.weights)),
+                within(means, state.sums.weights),
             )
             if best and found.loss >= best.loss:
                 best = best._replace(converged=True)

@@ -5,7 +5,7 @@ import math
 import array_api_extra as xpx
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, dots, namespace, read
+from gpuclust._backend import Array, as_float64, beside, dots, namespace, on_host_if_small, read
 from gpuclust._ops.distances import distances, paired_squares
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.quantiles import pick
@@ -14,6 +14,8 @@ from gpuclust.prototypes.assignment import errors
 
 _LEAST_POOL = 4096
 _POOL_PER_CENTRE = 8
+# Each centre depends on the last, so on a GPU each would take a dozen launches and a wait.
+_MOST_HOST_POOL_VALUES = 1 << 22
 _ROWS_PER_VACANCY = 16
 # A pool stands in for all rows until new centres have cut its error to this share.
 _STALE_SHARE = 1 / 8
@@ -33,13 +35,13 @@ def kmeans_plus_plus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> A
     in that same proportion, so that even a lone far row is in it, and draws a new pool when the
     old one is stale. A small table is its own pool.
     """
-    xp = namespace(rows.like)
     pool_size = max(_LEAST_POOL, _POOL_PER_CENTRE * n_clusters)
     n_trials = 2 + int(math.log(n_clusters))
-    centres = [rows.draw_distinct(1, rng)]
+    first = on_host_if_small(rows.draw_distinct(1, rng), _MOST_HOST_POOL_VALUES // pool_size)
+    xp, centres = namespace(first), [first]
     while len(centres) < n_clusters:
         so_far = xp.concat(centres)
-        pool = rows.draw(pool_size, rng, errors, so_far)
+        pool = Sample(*(beside(part, first) for part in rows.draw(pool_size, rng, errors, so_far)))
         squares = paired_squares(pool.X, so_far, nearest(pool.X, so_far))
         (error,) = read(dots(squares, pool.weights))
         stale = _STALE_SHARE * error if rows.shape[0] > pool_size else 0.0
@@ -49,7 +51,7 @@ def kmeans_plus_plus(rows: Rows, n_clusters: int, rng: np.random.Generator) -> A
             draws = 1 - rng.random((min(together, most_together), n_trials))
             chosen, squares, error = _best_trials(pool, squares, error, draws)
             centres += chosen
-    return xp.concat(centres)
+    return beside(xp.concat(centres), rows.like)
 
 
 def _best_trials(
@@ -80,7 +82,9 @@ def refill(rows: Rows, centres: Array, empty: Array) -> Array:
     xp = namespace(centres)
     vacancies = xp.nonzero(empty)[0]
     found = rows.fold(_farthest_rows, centres, _ROWS_PER_VACANCY * vacancies.shape[0])
-    pool, squares = (xp.concat(parts) for parts in zip(*found, strict=True))
+    pool, squares = (
+        xp.concat([beside(part, centres) for part in parts]) for parts in zip(*found, strict=True)
+    )
     filled = xp.asarray(centres, copy=True)
     for vacancy in map(int, read(*xp.unstack(vacancies))):
         farthest = xp.take(pool, xp.argmax(squares, keepdims=True), axis=0)
@@ -90,7 +94,7 @@ def refill(rows: Rows, centres: Array, empty: Array) -> Array:
 
 
 def _farthest_rows(block: Block, centres: Array, count: int) -> list[tuple[Array, Array]]:
-    xp = namespace(centres)
+    xp = namespace(block.X)
     squares = errors(block, centres)
     if block.weights is not None:
         squares = xp.where(block.weights > 0, squares, 0.0)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuclust._backend import Array, as_float64, namespace, read
+from gpuclust._backend import Array, as_float64, beside, namespace, read
 from gpuclust._ops.distances import require_table
 from gpuclust._ops.soft_sums import Components, SoftRows, SoftSums, Squares, soft_rows, soft_sums
 from gpuclust._rows import Block
@@ -32,7 +32,7 @@ def shares(block: Block, components: Components) -> Array:
 def log_likelihoods(block: Block, components: Components, base: Array) -> Array:
     """In the rows' dtype, unless that overflows."""
     objectives = _findings(block, components).objectives
-    return namespace(base).astype(-base - objectives, objectives.dtype)
+    return namespace(objectives).astype(-beside(base, objectives) - objectives, objectives.dtype)
 
 
 def total_objective(block: Block, components: Components) -> Array:

@@ -8,7 +8,15 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend import Array, Placement, constant, namespace, require_memory, to_host
+from gpuclust._backend import (
+    Array,
+    Placement,
+    Workload,
+    constant,
+    namespace,
+    require_memory,
+    to_host,
+)
 from gpuclust._checks import (
     Seed,
     as_generator,
@@ -105,10 +113,9 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
         online = one_of("algorithm", self.algorithm, ("batch", "online")) == "online"
         is_bubble = one_of("neighborhood", self.neighborhood, _LAST_WIDTHS) == "bubble"
         rate, rng = share("learning_rate", self.learning_rate), as_generator(self.random_state)
+        work = Workload("centres", grid.size, n_passes)
         with (
-            self._fitting(
-                X, sample_weight, grid.size * n_passes, in_blocks=True, on_host=online
-            ) as job,
+            self._fitting(X, sample_weight, work, in_blocks=True, on_host=online) as job,
             progress_bar(self.verbose, "SOM", "width" if online else "squared error") as progress,
         ):
             n_bytes = 96 * grid.size * (job.rows.shape[1] + 8)
@@ -218,6 +225,7 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
             units = job.rows.draw_distinct(min(grid.size, job.rows.shape[0]), rng)
             chosen = rng.permutation(grid.size) % units.shape[0]
             units = namespace(units).take(units, constant(chosen, units), axis=0)
+        units = job.take(units)
         return directions(units) if self.normalize else units
 
     def _hits(self, job: Job, units: Array) -> Array:

@@ -20,6 +20,6 @@ def starting_centres(job: Job, init: Any, count: int, rng: np.random.Generator) 
     if not isinstance(init, str):
         return job.take_points(init, "init", count)
     if one_of("init", init, ("k-means", *SEEDINGS)) in SEEDINGS:
-        return SEEDINGS[init](job.rows, count, rng)
+        return job.take(SEEDINGS[init](job.rows, count, rng))
     sample = broad_sample(job.rows, job.summary, max(_LEAST_ROWS, _ROWS_PER_CLUSTER * count), rng)
-    return rough_centres(ResidentRows(*sample), count, rng)
+    return job.take(rough_centres(ResidentRows(*sample), count, rng))

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import ClusterMixin
 
-from gpuclust._backend import Array, constant, namespace, read, to_host
+from gpuclust._backend import Array, Workload, constant, namespace, read, to_host
 from gpuclust._checks import Seed, as_generator, count_rows, one_of, real_number, whole_number
 from gpuclust._estimator import Estimator
 from gpuclust._job import Job
@@ -136,7 +136,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             check_sparse_symmetric(graph)
             X = graph.sum(axis=1)[:, None]  # a column to stand for it in the checks of every fit
         with (
-            self._fitting(X, None, count_rows(X) * (graph is None)) as job,
+            self._fitting(X, None, self._workload(count_rows(X))) as job,
             progress_bar(self.verbose, "eigenvectors", "residual") as progress,
         ):
             job.require_rows("n_clusters", count or 1)
@@ -168,6 +168,15 @@ class SpectralClustering(ClusterMixin, Estimator):
         tags.input_tags.pairwise = tags.input_tags.sparse = self.affinity == "precomputed"
         return tags
 
+    @property
+    def _uses_rbf(self) -> bool:
+        return self.affinity == "rbf" or (self.affinity == "auto" and not self.normalize)
+
+    def _workload(self, n_rows: int) -> Workload:
+        if self.affinity == "precomputed":
+            return Workload("pairs", 1, passes=10)
+        return Workload("pairs", n_rows, passes=10) if self._uses_rbf else Workload("tree", n_rows)
+
     def _fixed_count(self) -> int | None:
         count = None if self.n_clusters == "auto" else whole_number("n_clusters", self.n_clusters)
         if one_of("assign_labels", self.assign_labels, _ASSIGNMENTS) != "threshold":
@@ -178,7 +187,7 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     def _of_rows(self, job: Job) -> _Nodes:
         X = job.X if job.suits_float32 else job.widened().X
-        if self.affinity == "rbf" or (self.affinity == "auto" and not self.normalize):
+        if self._uses_rbf:
             self.gamma_ = resolve_gamma(self.gamma, X)
             return _Nodes(rbf_affinity(X, self.gamma_), X)
         rows, inverse = distinct_rows(X)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuclust._backend import Array
+from gpuclust._backend import Array, Workload
 from gpuclust._checks import Seed, as_generator, count_rows, real_number, whole_number
 from gpuclust._job import start_job
 from gpuclust.spectral.affinity import resolve_gamma
@@ -41,7 +41,7 @@ def kernel_eigh(
         Orthonormal columns, each with its largest entry positive.
     """
     count, tol = whole_number("n_components", n_components), real_number("tol", tol)
-    with start_job(X, backend, meetings=10 * count_rows(X)) as job:
+    with start_job(X, backend, Workload("pairs", count_rows(X), passes=10)) as job:
         job.require_rows("n_components", count)
         rows = job.X if job.suits_float32 else job.widened().X
         operator = rbf_affinity(rows, resolve_gamma(gamma, rows)).operator

@@ -81,7 +81,7 @@ def move(request, monkeypatch):
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
     if request.param == "first card":  # the other cases are about moving, so portable forms do
         return cupy.asarray
-    monkeypatch.setattr("gpuclust._ops.forms.has_triton", lambda: False)
+    monkeypatch.setattr(gpu, "has_triton", lambda: False)
     if request.param == "streamed":
         monkeypatch.setattr(staging, "block_bytes", lambda site: 1500)
         monkeypatch.setattr("gpuclust._rows.sources.MOST_RESIDENT_FILE_BYTES", 0)
@@ -130,7 +130,7 @@ def test_functions(move, name):
 
 @pytest.mark.skipif("gpu.obstacle()", reason="needs a GPU")
 def test_the_gpu_benchmarks_run_and_agree_with_the_cpu(monkeypatch):
-    monkeypatch.setattr("gpuclust._ops.forms.has_triton", lambda: False)
+    monkeypatch.setattr(gpu, "has_triton", lambda: False)
     monkeypatch.setattr(runner, "race", partial(timing.race, rounds=1))
     monkeypatch.setattr(timing, "_REST", 0)
     tasks = {task.family: replace(task, n_rows=200, width=5, n_clusters=4) for task in GPU_TASKS}

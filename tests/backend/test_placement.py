@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import AgglomerativeClustering, BackendFallbackWarning, JobTooLargeError, KMeans
-from gpuclust._backend import Placement, gpu, placement
+from gpuclust._backend import Placement, Workload, gpu
 from tests.support import hard_table, host
 
 X = hard_table("plain", (200, 4), np.float32)
@@ -72,14 +72,14 @@ def test_strict_mode_refuses_the_fallback(monkeypatch):
 
 def test_auto_moves_only_large_jobs(stand_in_gpu, monkeypatch):
     assert KMeans(3).fit(X).backend_ == "numpy"
-    monkeypatch.setattr(placement, "GPU_WORTHY_WORK", 1000)
+    monkeypatch.setattr(Workload, "repays_a_gpu", lambda *_, **__: True)
     model = KMeans(3).fit(X)
     assert model.backend_ == "array_api_strict"
     assert type(model.labels_) is type(model.cluster_centers_) is np.ndarray
 
 
 def test_rows_too_large_for_the_gpu(stand_in_gpu, monkeypatch):
-    monkeypatch.setattr(placement, "GPU_WORTHY_WORK", 1000)
+    monkeypatch.setattr(Workload, "repays_a_gpu", lambda *_, **__: True)
     large = np.tile(X, (20, 1))
     assert KMeans(3).fit(large).backend_ == "array_api_strict"  # in blocks
     assert AgglomerativeClustering().fit(large).backend_ == "numpy"

@@ -12,7 +12,7 @@ from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import KMeans
-from gpuclust._ops import forms
+from gpuclust._backend import gpu
 from tests.support import (
     HARD_TABLES,
     assert_same_partition,
@@ -84,7 +84,7 @@ def test_float32_far_from_the_origin(backend):
 
 
 def test_long_float32_sums(backend):
-    if os.environ.get("TRITON_INTERPRET") == "1" and forms.has_triton():
+    if os.environ.get("TRITON_INTERPRET") == "1" and gpu.has_triton():
         pytest.skip("the interpreter would take hours")
     X = np.tile(np.float32([[0.9], [1.1], [6.9], [7.1]]), (300_000, 1))
     model = KMeans(2, init=[[0], [9]]).fit(backend.put(X))

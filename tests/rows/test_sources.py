@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 import gpuclust
 from gpuclust import metrics
-from gpuclust._backend import gpu, staging
+from gpuclust._backend import Workload, gpu, staging
 from gpuclust._bench.timing import peak_bytes
 from gpuclust._kernels.cpu import threads
 from gpuclust._rows import sources
@@ -141,7 +141,9 @@ def test_results_are_lazy_and_an_iteration_is_one_round_trip():
 
 
 def test_tasks_keep_to_one_thread():
-    rows = sources.open_dask(da.ones((4, 1), chunks=1), "numpy", 1, False, True)
+    rows = sources.open_dask(
+        da.ones((4, 1), chunks=1), "numpy", Workload("centres", 1), False, True
+    )
     assert rows.fold(lambda block: [threads.thread_count()]) == [1] * 4
 
 

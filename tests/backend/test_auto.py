@@ -1,0 +1,108 @@
+"""Which jobs ``backend="auto"`` sends to a GPU. No rows exist: each call stops at the choice."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gpuclust
+from gpuclust import metrics
+from gpuclust._backend import gpu, placement, workload
+
+H100 = {"MultiProcessorCount": 132, "SingleToDoublePrecisionPerfRatio": 2}
+GAMING_CARD = {"MultiProcessorCount": 46, "SingleToDoublePrecisionPerfRatio": 64}
+
+
+class Chosen(Exception):
+    pass
+
+
+@pytest.fixture
+def moves(monkeypatch):
+    def stop_at_the_choice(*args, **options):
+        raise Chosen(placement.place(*args, **options).xp is not np)
+
+    def moves(call, shape, dtype="float32", card=H100, threads=16, free=2**36, triton=True):
+        device = SimpleNamespace(attributes=card)
+        monkeypatch.setattr(gpu, "current", lambda: (SimpleNamespace(__name__="cupy"), device))
+        monkeypatch.setattr(gpu, "free_bytes", lambda device: free)
+        monkeypatch.setattr(gpu, "runs_triton", lambda device: triton)
+        monkeypatch.setattr(workload, "thread_count", lambda: threads)
+        with pytest.raises(Chosen) as choice:
+            call(np.broadcast_to(np.zeros((), dtype), shape))
+        return choice.value.args[0]
+
+    monkeypatch.setattr(gpu, "obstacle", lambda: None)
+    monkeypatch.setattr("gpuclust._job.as_table", lambda X: X)
+    monkeypatch.setattr("gpuclust._rows.sources.free_host_bytes", lambda: 2**60)
+    for module in ("_job", "_rows.sources"):
+        monkeypatch.setattr(f"gpuclust.{module}.place", stop_at_the_choice)
+    return moves
+
+
+def rbf_spectral(X):
+    gpuclust.SpectralClustering(affinity="rbf").fit(X)
+
+
+@pytest.mark.parametrize("width", [2, 3, 32])
+@pytest.mark.parametrize(
+    "call",
+    [
+        gpuclust.linkage,
+        lambda X: gpuclust.linkage(X, "centroid"),
+        gpuclust.AgglomerativeClustering().fit,
+        gpuclust.SpectralClustering().fit,
+        gpuclust.SpectralClustering(affinity="nearest_neighbors").fit,
+    ],
+)
+def test_jobs_that_the_tree_serves_stay(moves, call, width):
+    assert not moves(call, (10_000_000, width), threads=1)
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (gpuclust.KMeans(8).fit, (100_000_000, 16)),  # the upload is most of it
+        (gpuclust.KMeans(100).fit, (20_000, 50)),  # starting the card is
+        (gpuclust.PCA(2).fit, (10_000_000, 64)),
+        (metrics.pairwise_distances, (50_000, 32)),  # the download is
+        (lambda X: gpuclust.linkage(X, "average", "precomputed"), (30_000, 30_000)),
+        (gpuclust.SpectralClustering(affinity="precomputed").fit, (30_000, 30_000)),
+        (lambda X: metrics.silhouette_score(X, None, metric="precomputed"), (30_000, 30_000)),
+    ],
+)
+def test_jobs_that_cannot_repay_the_trip_stay(moves, call, shape):
+    assert not moves(call, shape)
+
+
+@pytest.mark.parametrize(
+    ("call", "shape", "dtype"),
+    [
+        (gpuclust.KMeans(4096).fit, (1_000_000, 768), "float32"),
+        (gpuclust.KMeans(4096).fit, (1_000_000, 768), "float64"),
+        (gpuclust.GaussianMixture(64).fit, (10_000_000, 32), "float64"),
+        (rbf_spectral, (200_000, 32), "float32"),
+        (gpuclust.linkage, (1_000_000, 768), "float32"),
+    ],
+)
+def test_heavy_jobs_move(moves, call, shape, dtype):
+    assert moves(call, shape, dtype, threads=2)
+
+
+def test_the_card_and_the_cores_count(moves):
+    job = rbf_spectral, (200_000, 32), "float64"
+    assert moves(*job, threads=4)
+    assert not moves(*job, threads=128)
+    assert not moves(*job, threads=4, card=GAMING_CARD)
+    assert not moves(*job, threads=4, triton=False)
+
+
+def test_streaming_pays_for_an_upload_in_every_pass(moves):
+    job = gpuclust.KMeans(1024).fit, (10_000_000, 128)
+    assert moves(*job, threads=4)
+    assert not moves(*job, threads=4, free=2**30)
+
+
+def test_a_small_job_does_not_import_cupy(moves, monkeypatch):
+    monkeypatch.setattr(gpu, "obstacle", lambda: pytest.fail("it looked for a GPU"))
+    assert not moves(gpuclust.KMeans(50).fit, (100_000, 32), threads=1)
