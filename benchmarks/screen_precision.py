@@ -8,7 +8,7 @@ from gpuclust import KMeans
 from gpuclust._bench.data import KINDS, make_table, some_rows
 
 _COSINE_ERRORS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "three-product TF32": 2.0**-20}
-_SHAPES = [(2, 100), (3, 256), (16, 64), (128, 1024), (768, 1024)]
+_SHAPES = [(16, 64), (128, 1024), (768, 1024)]
 
 
 def shares_in_doubt(kind: str, width: int, k: int) -> list[float]:

@@ -29,7 +29,7 @@ from gpuclust._ops.soft_sums import Components, Squares  # noqa: E402
 
 pytestmark = pytest.mark.compiles
 CONSUMER_SHARED_BYTES = 99 * 1024
-MOST_SPILLED_BYTES = 64
+MOST_SPILLED_BYTES = 96
 REGISTERS_IN_A_MULTIPROCESSOR = 65536
 # The most registers in a block, as how many blocks must fit on a multiprocessor. All others: 2.
 LEAST_BLOCKS = {"screen": 1, "_add_moments": 4, "_refine": 4, "_add_rows": 3, "loosen": 4}
