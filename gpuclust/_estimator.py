@@ -1,14 +1,14 @@
 """What all estimators share: checked input, the choice of backend, and the record of it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust._backend import BACKENDS, Array, Workload, serial_blas, warn
+from gpuclust._backend import BACKENDS, Array, Workload, warn
 from gpuclust._backend.workload import Kind
 from gpuclust._checks import one_of
 from gpuclust._job import Job, start_job
@@ -33,12 +33,10 @@ class Estimator(BaseEstimator):
         in_blocks: bool = False,
         on_host: bool = False,
         reset: bool = True,
-        threaded_blas: bool = False,
     ) -> Iterator[Job]:
         """The job of ``fit``. If that fails, the estimator stays as it was.
 
-        A method that is sequential by nature runs ``on_host``, whatever the backend. One whose
-        work is a few large products or factorisations asks for ``threaded_blas``.
+        A method that is sequential by nature runs ``on_host``, whatever the backend.
         """
         backend = one_of("backend", self.backend, BACKENDS)
         with start_job(
@@ -52,8 +50,7 @@ class Estimator(BaseEstimator):
             before = dict(vars(self))
             try:
                 self._match_columns(X, job, reset)
-                with nullcontext() if threaded_blas else serial_blas():
-                    yield job
+                yield job
             except BaseException:
                 self.__dict__ = before
                 raise

@@ -20,7 +20,13 @@ from gpuclust._backend.arrays import (
     squared_lengths,
     to_host,
 )
-from gpuclust._backend.cores import core_count, serial_blas, thread_count
+from gpuclust._backend.cores import (
+    core_count,
+    kernel_threads,
+    serial_blas,
+    serial_blas_for,
+    thread_count,
+)
 from gpuclust._backend.fallback import fall_back, warn
 from gpuclust._backend.linalg import (
     cholesky,
@@ -52,6 +58,7 @@ __all__ = [
     "free_host_bytes",
     "inverse_of_lower",
     "is_host",
+    "kernel_threads",
     "largest_eigenpairs",
     "namespace",
     "on_host_if_small",
@@ -61,6 +68,7 @@ __all__ = [
     "require_memory",
     "row_chunks",
     "serial_blas",
+    "serial_blas_for",
     "spaced_rows",
     "squared_lengths",
     "thread_count",

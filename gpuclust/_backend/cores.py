@@ -1,13 +1,17 @@
 """How many threads gpuclust may use, and keeping BLAS off their cores."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from threading import Lock, local
 from typing import Any, NamedTuple
 
 import joblib
 from threadpoolctl import ThreadpoolController
+
+# BLAS starts no threads for smaller matrices, on which setting the limit takes as long as the work.
+_LEAST_THREADED_SIDE = 16
 
 _lock, _users = Lock(), 0
 _shared_limit: Any = None
@@ -43,22 +47,41 @@ def thread_count() -> int:
 
 
 @contextmanager
-def serial_blas(own_threads: int | None = None) -> Iterator[None]:
-    """For host algebra between passes over the rows. `thread_count` stays, or is ``own_threads``.
-
-    BLAS threads would make its rounding depend on their number, and would go on spinning while
-    the next pass needs their cores.
-    """
+def kernel_threads(count: int) -> Iterator[None]:
+    """Make `thread_count` give ``count`` in this thread."""
     outer = getattr(_this_thread, "count", None)
-    _this_thread.count = own_threads or thread_count()
+    _this_thread.count = count
     try:
-        if outer:
-            yield
-        else:
-            with _serial_shared_blas(), _pools().per_thread_blas.limit(limits=1):
-                yield
+        yield
     finally:
         _this_thread.count = outer
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, for host algebra between passes over the rows.
+
+    BLAS threads would make its rounding depend on their number, and would go on spinning while
+    the next pass needs their cores. The limit binds the whole process, so keep the block short.
+    """
+    if getattr(_this_thread, "limits_blas", False):
+        yield
+        return
+    _this_thread.limits_blas = True
+    try:
+        with (
+            kernel_threads(thread_count()),  # which may follow BLAS
+            _serial_shared_blas(),
+            _pools().per_thread_blas.limit(limits=1),
+        ):
+            yield
+    finally:
+        _this_thread.limits_blas = False
+
+
+def serial_blas_for(side: int) -> AbstractContextManager[None]:
+    """`serial_blas`, if matrices with this many rows and columns are large enough to need it."""
+    return serial_blas() if side >= _LEAST_THREADED_SIDE else nullcontext()
 
 
 @contextmanager
@@ -80,5 +103,27 @@ def _serial_shared_blas() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                with _shared_limit:
-                    pass
+                _lift_shared_limit()
+
+
+def _lift_shared_limit() -> None:
+    """Unless the program has set another in the meantime."""
+    if all(library.num_threads == 1 for library in _pools().shared_blas.lib_controllers):
+        with _shared_limit:
+            pass
+
+
+def _forget_other_threads() -> None:
+    """In a forked child, the threads that held the limit do not exist."""
+    global _users
+    own = int(getattr(_this_thread, "limits_blas", False))
+    if _users and not own:
+        _lift_shared_limit()
+    _users = own
+    _lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_forget_other_threads
+    )

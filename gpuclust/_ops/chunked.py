@@ -9,6 +9,7 @@ from gpuclust._backend import Array, chunks, is_host, namespace, serial_blas
 from gpuclust._kernels.cpu.threads import over_spans, sum_over_spans
 
 _CHUNKS_TO_A_SPAN = 4
+_FEW_VALUES = 1 << 12  # whose products BLAS keeps on one thread unasked
 
 
 def by_rows(
@@ -19,7 +20,7 @@ def by_rows(
     ``values_each`` is the width of its temporaries, if not that of X.
     """
     xp, parts = namespace(X), list(chunks(X.shape[0], values_each or X.shape[1], X))
-    with serial_blas() if len(parts) > 1 else nullcontext():
+    with serial_blas() if is_host(X) and X.size > _FEW_VALUES else nullcontext():
         first = function(X[parts[0], ...])
     result = xp.empty((X.shape[0], *first.shape[1:]), dtype=dtype, device=X.device)
 

@@ -15,7 +15,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpuclust._backend import Array, Placement, Workload, gpu, place, serial_blas, to_host
+from gpuclust._backend import Array, Placement, Workload, gpu, kernel_threads, place, to_host
 from gpuclust._ops.forms import note_forms, watch_forms
 from gpuclust._rows.block import Block, Statistics
 from gpuclust._rows.blocked import BlockedRows, Change, moved, prepared
@@ -172,7 +172,7 @@ def _work_on(
     block = shelf.take() if shelf else None
     site = Placement.of(block.X) if block else place(X, errand.backend, errand.work, X.dtype)
     # The scheduler already gives every core a task.
-    with serial_blas(own_threads=1), site.active(), watch_forms() as forms:
+    with kernel_threads(1), site.active(), watch_forms() as forms:
         if block is None:
             X = site.put(X if compat.is_cupy_array(X) else np.ascontiguousarray(X))
             block = prepared(X, weights, labels, errand.changes, errand.checked)

@@ -140,9 +140,7 @@ class PCA(Transformer, Estimator):
     @contextmanager
     def _fitted_on(self, X: Any, sample_weight: Any) -> Iterator[Job]:
         work = Workload("pairs", (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1)
-        with self._fitting(
-            X, sample_weight, work, in_blocks=True, check_values=False, threaded_blas=True
-        ) as job:
+        with self._fitting(X, sample_weight, work, in_blocks=True, check_values=False) as job:
             self._learn(job)
             yield job
 

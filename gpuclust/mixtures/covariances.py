@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, cholesky, inverse_of_lower, is_host, namespace
+from gpuclust._backend import Array, cholesky, inverse_of_lower, is_host, namespace, serial_blas_for
 from gpuclust._ops.chunked import by_rows
 from gpuclust._rows.columns import Columns
 
@@ -43,9 +43,12 @@ class Kind(NamedTuple):
 
 
 def _each_matrix(function: Callable[[Array], Array], matrices: Array) -> Array:
-    if matrices.ndim == 2 or not is_host(matrices):
+    if not is_host(matrices):
         return function(matrices)
-    return by_rows(function, matrices, matrices.dtype, matrices[0].size)
+    with serial_blas_for(matrices.shape[-1]):
+        if matrices.ndim == 2:
+            return function(matrices)
+        return by_rows(function, matrices, matrices.dtype, matrices[0].size)
 
 
 def _inverse_root(covariances: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, constant, namespace, read, to_host
+from gpuclust._backend import Array, as_float64, constant, namespace, read, serial_blas, to_host
 from gpuclust._job import Job
 from gpuclust._progress import Progress, silent
 from gpuclust._rows import Rows
@@ -58,6 +58,7 @@ class MapTrainer:
         return job.take(learner.prototypes)
 
 
+@serial_blas()
 def principal_plane(rows: Rows, grid: Grid, rng: np.random.Generator) -> Array:
     """Units spread over the two principal axes of a sample, the grid's longer side on the first."""
     X, weights = map(to_host, rows.draw(_PLANE_ROWS, rng))

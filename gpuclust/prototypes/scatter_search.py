@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, constant, namespace, to_host
+from gpuclust._backend import Array, constant, namespace, serial_blas, serial_blas_for, to_host
 from gpuclust._job import Job
 from gpuclust._ops.projection import project
 from gpuclust._ops.scatter import scatter
@@ -27,6 +27,7 @@ class Whitening(NamedTuple):
     log_determinant: float  # of S_T, within the span of the rows
 
 
+@serial_blas()
 def whitening(job: Job) -> Whitening:
     """Gives the same coordinates after any invertible linear change of the columns.
 
@@ -75,7 +76,8 @@ class ScatterSearch:
         """Batch steps while they help, then transfers."""
         X, weights = sample
         xp, best = namespace(X), None
-        moments = to_host(scatter(X, xp.zeros_like(X[0, :]), None, weights))
+        with serial_blas_for(X.shape[1]):
+            moments = to_host(scatter(X, xp.zeros_like(X[0, :]), None, weights))
 
         def within(means: Array, sizes: Array) -> Array:
             return moments + _RIDGE * np.eye(len(moments)) - means.T * sizes @ means
@@ -84,12 +86,10 @@ class ScatterSearch:
             rows = ResidentRows(project(X, xp.zeros_like(X[0, :]), constant(metric, X)), weights)
             settings = Settings(1, 0.0)
             state = without_empty(rows, divide(rows, means @ metric.T, settings), settings)
-            means = np.linalg.solve(metric, (state.centres + state.sums.mean_offsets()).T).T
-            found = self._judged(
-                rows.map(assignment.labels, state.centres),
-                means,
-                within(means, state.sums.weights),
-            )
+            labels = rows.map(assignment.labels, state.centres)
+            with serial_blas_for(X.shape[1]):
+                means = np.linalg.solve(metric, (state.centres + state.sums.mean_offsets()).T).T
+                found = self._judged(labels, means, within(means, state.sums.weights))
             if best and found.loss >= best.loss:
                 best = best._replace(converged=True)
                 break
@@ -102,7 +102,8 @@ class ScatterSearch:
 
         moved = transfer(X, weights, best.labels, best.means, self.max_iter, within, self.invariant)
         sizes = np.bincount(moved.labels, weights, len(means))
-        found = self._judged(moved.labels, moved.means, within(moved.means, sizes))
+        with serial_blas_for(X.shape[1]):
+            found = self._judged(moved.labels, moved.means, within(moved.means, sizes))
         return found._replace(n_iter=best.n_iter + moved.n_passes, converged=moved.converged)
 
     def _judged(self, labels: Array, means: Array, within: Array) -> Partitioning:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array
+from gpuclust._backend import Array, serial_blas_for
 from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.least import place_of_least
@@ -51,8 +51,9 @@ def transfer(
             return Transferred(labels, means, n_passes, converged=not moves)
         columns, inverse, images = _padded(means.T), None, None
         if within:
-            inverse = _padded(np.linalg.inv(within(means, sums.weights)))
-            images = inverse[:, :width] @ columns
+            with serial_blas_for(width):
+                inverse = _padded(np.linalg.inv(within(means, sums.weights)))
+                images = inverse[:, :width] @ columns
         members = np.bincount(labels, row_weights > 0, count)
         state = (
             labels,

@@ -7,14 +7,13 @@ import sys
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from joblib import Parallel, delayed
 from sklearn.base import clone
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import gpuclust
 from gpuclust import FuzzyCMeans, GaussianMixture, KMeans
@@ -184,36 +183,3 @@ def test_rows_times_centres_beyond_int32():
     assert len(X) * len(centres) > 2**31
     labels = KMeans(len(centres), init=centres).fit(X).labels_
     assert np.array_equal(labels, np.arange(len(X)) % len(centres))
-
-
-def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-def test_blas_is_serial_until_the_last_of_two_overlapping_fits_ends():
-    X, seen = hard_table("plain", (500, 3), np.float64), []
-    before, second_began, first_ended = (blas_threads(), threads.thread_count()), Event(), Event()
-
-    def fit(meanwhile):
-        def start(X, count, random_state):
-            meanwhile()
-            seen.append((blas_threads(), threads.thread_count()))
-            return X[:count]
-
-        KMeans(3, init=start, backend="numpy").fit(X)
-
-    def outlast_the_first():
-        second_began.set()
-        assert first_ended.wait(60)
-
-    def begin_the_second():
-        others.append(pool.submit(fit, outlast_the_first))
-        assert second_began.wait(60)
-
-    with ThreadPoolExecutor(1) as pool:
-        others = []
-        fit(begin_the_second)
-        first_ended.set()
-        others[0].result()
-    assert seen == [({1}, before[1])] * 2
-    assert (blas_threads(), threads.thread_count()) == before
