@@ -14,6 +14,9 @@ from gpuclust.prototypes.soft import component_sums, in_dtype
 
 _MOST_ANCHORINGS = 3
 _LEAST_WEIGHT = 1e-300  # has a logarithm
+# EM only climbs, so a return to an earlier likelihood means that rounding is all that moves it. That
+# happens with collinear float32 columns, whose thinnest variance is little more than rounding.
+_LONGEST_CYCLE = 32
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,6 @@ class Trainer:
             mixture, likelihood = self.step(rows, self.family.density(mixture), mixture)
             history.append(likelihood)
             self.progress(likelihood)
-            if abs(history[-1] - history[-2]) < self.tol:
+            if any(abs(likelihood - earlier) < self.tol for earlier in history[-_LONGEST_CYCLE:-1]):
                 return Fit(mixture, history[1:], converged=True)
         return Fit(mixture, history[1:], converged=False)
