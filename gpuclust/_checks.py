@@ -79,7 +79,7 @@ def shaped(name: str, values: Any, shape: tuple[int, ...]) -> Array:
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Host float64 weights, or None for equal ones."""
+    """Host float64 weights, or None if they are all 1."""
     if sample_weight is None:
         return None
     weights = host_floats(sample_weight)
@@ -94,7 +94,7 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
         raise ValueError("sample_weight must be finite and not negative.")
     if not weights.any():
         raise ValueError("sample_weight is all zero: at least one weight must be above zero.")
-    return weights
+    return None if (weights == 1).all() else weights
 
 
 def as_generator(random_state: Seed) -> np.random.Generator:

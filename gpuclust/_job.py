@@ -15,7 +15,8 @@ from gpuclust._checks import as_table, as_weights, one_of
 from gpuclust._ops.forms import watch_forms
 from gpuclust._rows import ResidentRows, Rows, sources
 from gpuclust._rows.blocked import BlockedRows
-from gpuclust._rows.columns import Columns, survey_columns
+from gpuclust._rows.columns import Columns, survey_columns, survey_extremes
+from gpuclust._rows.extremes import Extremes
 from gpuclust._rows.summary import Summary, summarise
 
 
@@ -72,6 +73,13 @@ class Job:
     def widened(self) -> "Job":
         """The same job in float64."""
         return self if self.rows.like.dtype == self.site.xp.float64 else self.changed(as_float64)
+
+    def with_extremes_pulled_in(
+        self, one_unit: bool = True, known: Array | None = None
+    ) -> "tuple[Job, Extremes | None]":
+        """The same job on rows whose scale no extreme value sets, and the extremes if any."""
+        extremes = survey_extremes(self.rows, self.summary, one_unit, known)
+        return (self.changed(extremes.pulled_in) if extremes else self), extremes
 
     def require_rows(self, name: str, count: int) -> None:
         if count > self.rows.shape[0]:

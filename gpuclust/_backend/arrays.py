@@ -125,3 +125,12 @@ def central_point(X: Array) -> Array:
     """An origin amid the rows: the median of a few, which no outlier can drag away."""
     sample = spaced_rows(X)
     return namespace(X).sort(sample, axis=0)[sample.shape[0] // 2, :]
+
+
+def nearest_to_zero(X: Array) -> Array:
+    """The point nearest to 0 within the range of every column.
+
+    As an origin it costs no row any digits, however many rows have extreme values.
+    """
+    xp = namespace(X)
+    return xp.minimum(xp.maximum(xp.min(X, axis=0), 0.0), xp.max(X, axis=0))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from gpuclust._backend import Array
+from gpuclust._backend import Array, namespace
 from gpuclust._ops.partition import Partition
 
 Statistics = TypeVar("Statistics")
@@ -25,6 +25,17 @@ class Block:
     def partition(self) -> Partition:
         """Labels and bounds from earlier passes. Only a cache: a source may drop it any time."""
         return Partition(self.X, self.weights)
+
+    @cached_property
+    def counted(self) -> "Block":
+        """Without the rows of weight 0, whose costs might overflow and spoil a weighted sum."""
+        if self.weights is None:
+            return self
+        xp = namespace(self.X)
+        kept = xp.nonzero(self.weights)[0]
+        if kept.shape[0] == self.X.shape[0]:
+            return self
+        return Block(xp.take(self.X, kept, axis=0), xp.take(self.weights, kept))
 
     def weighted(self, values: Array) -> Array:
         """One value for each row, times that row's weight."""

@@ -8,9 +8,14 @@ from gpuclust._backend import Array, as_float64, central_point, namespace, to_ho
 from gpuclust._ops.distances import paired_squares
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._rows.block import Block, Rows, Sample
-from gpuclust._rows.summary import Summary
+from gpuclust._rows.extremes import Extremes, find_extremes
+from gpuclust._rows.resident import ResidentRows
+from gpuclust._rows.summary import Summary, summarise
 
 _SAMPLE_ROWS = 1024
+_EXTREMES_SAMPLE_ROWS = 256
+# An even sample with less than this fraction of the variance has missed some far rows.
+_LEAST_COVERAGE = 0.5
 _FINE_QUANTILE = 0.05
 # Float32 can sum the squares of gaps between these, and divide by them.
 _FLOAT32_GAPS = 1e-12, 1e12
@@ -19,7 +24,7 @@ _FLOAT32_GAPS = 1e-12, 1e12
 class Columns(NamedTuple):
     """The arrays hold a host float64 for each column, which is 0 for a constant one."""
 
-    deviations: Array
+    deviations: Array  # with any extremes pulled in
     resolutions: Array  # a small gap between neighbouring distinct values
     # Whether squares are well within float32's range: those of the gaps in each column, and the
     # sums of them between rows. The second can overlook a dead column.
@@ -35,6 +40,16 @@ def broad_sample(rows: Rows, summary: Summary, count: int, rng: np.random.Genera
     return rows.draw(count, rng, _remoteness, middle, summary.variance * rows.shape[1] or 1.0)
 
 
+def covering_sample(rows: Rows, summary: Summary, count: int, rng: np.random.Generator) -> Sample:
+    """An even sample, which is cheap; or a broad one, if the even one misses far rows."""
+    sample = rows.draw(count, rng)
+    if rows.shape[0] <= count:
+        return sample
+    if summarise(ResidentRows(*sample)).variance >= _LEAST_COVERAGE * summary.variance:
+        return sample
+    return broad_sample(rows, summary, count, rng)
+
+
 def _remoteness(block: Block, middle: Array, usual_square: float) -> Array:
     xp = namespace(middle)
     labels = xp.zeros(block.X.shape[0], dtype=xp.int32, device=middle.device)
@@ -44,18 +59,44 @@ def _remoteness(block: Block, middle: Array, usual_square: float) -> Array:
 def survey_columns(rows: Rows, summary: Summary) -> Columns:
     """The same rows always give the same answer."""
     sample = broad_sample(rows, summary, _SAMPLE_ROWS, np.random.default_rng(0))
-    X, weights = to_host(as_float64(sample.X)), to_host(sample.weights)
-    X, weights = X[weights > 0] - X[weights.argmax()], weights[weights > 0] / weights.sum()
-    means = np.einsum("i,ij", weights, X)
-    deviations = np.sqrt(np.einsum("i,ij", weights, (X - means) ** 2))
+    X, weights = _on_host(sample)
+    deviations = _deviations(X, weights)
+    in_range = bool(deviations.max() < _FLOAT32_GAPS[1])
+    if extremes := find_extremes(X, one_unit=False):
+        deviations = _deviations(extremes.pulled_in(X), weights)
 
     gaps = np.sort(np.diff(np.sort(X.T), prepend=X.min(axis=0)[:, None]))
     n_equal = np.count_nonzero(gaps == 0, axis=1)
     place = np.minimum(n_equal + (_FINE_QUANTILE * (len(X) - n_equal)).astype(int), len(X) - 1)
-    resolutions, (least, most) = gaps[np.arange(len(gaps)), place], _FLOAT32_GAPS
-    too_fine, in_range = (resolutions > 0) & (resolutions <= least), bool(deviations.max() < most)
+    resolutions = gaps[np.arange(len(gaps)), place]
+    too_fine = (resolutions > 0) & (resolutions <= _FLOAT32_GAPS[0])
     gaps_suit = in_range and not too_fine.any()
     if gaps_suit or not in_range:
         return Columns(deviations, resolutions, gaps_suit, gaps_suit)
     told_apart = len(distinct_rows(X * ~too_fine).rows) == len(distinct_rows(X).rows)
     return Columns(deviations, resolutions, False, told_apart)
+
+
+def survey_extremes(
+    rows: Rows, summary: Summary, one_unit: bool, known: Array | None
+) -> Extremes | None:
+    """`find_extremes` on a sample. The same rows always give the same answer.
+
+    Host points that are ``known`` from earlier rows join the sample, as a small batch cannot tell
+    by itself what is ordinary.
+    """
+    sample = covering_sample(rows, summary, _EXTREMES_SAMPLE_ROWS, np.random.default_rng(0))
+    X = _on_host(sample).X
+    return find_extremes(X if known is None else np.concatenate([X, known]), one_unit)
+
+
+def _on_host(sample: Sample) -> Sample:
+    """The rows that have weight, in float64, with weights that add up to 1."""
+    X, weights = to_host(as_float64(sample.X)), to_host(sample.weights)
+    return Sample(X[weights > 0], weights[weights > 0] / weights.sum())
+
+
+def _deviations(X: Array, weights: Array) -> Array:
+    offsets = X - X[weights.argmax()]  # exactly 0 in a constant column
+    offsets -= np.einsum("i,ij", weights, offsets)
+    return np.sqrt(np.einsum("i,ij", weights, offsets**2))

@@ -76,7 +76,7 @@ def draw_from(
 def distinct_indexes(
     n_rows: int, weights: Array | None, count: int, rng: np.random.Generator
 ) -> Array:
-    if weights is None:
+    if weights is None or weights.min() == weights.max():
         return rng.choice(n_rows, count, replace=False)
     # The first arrivals in a race of exponential clocks.
     return np.argpartition(-weights / rng.standard_exponential(n_rows), count - 1)[:count]

@@ -82,14 +82,16 @@ class Ridge(NamedTuple):
     floors: Array
 
 
-def automatic_ridge(columns: Columns, eps: float) -> Ridge:
+def automatic_ridge(columns: Columns, kind: Kind, eps: float) -> Ridge:
     """A ridge in each component's own units, so that no tight component is swamped.
 
     The share outweighs rounding, which keeps collinear columns positive definite. The floor is
     for a component with no spread at all in a column: a hundredth of that column's resolution.
     """
     deviations, resolutions = columns[:2]
-    floors = np.clip(1e-2 * resolutions, 1e-14 * deviations, 1e-3 * deviations) ** 2
-    floors = np.where(floors > 0, floors, np.min(floors[floors > 0], initial=np.inf))
+    floors = np.maximum(1e-2 * resolutions, 1e-14 * deviations) ** 2
+    finest = np.min(floors[floors > 0], initial=np.inf)
+    # One variance for all columns must not take the floor of the coarsest.
+    floors = np.where((floors > 0) & (kind is not KINDS["spherical"]), floors, finest)
     share = max(1e-6, 16 * eps * len(floors) ** 0.5)
     return Ridge(share, np.where(floors < np.inf, floors, 1e-6))

@@ -14,7 +14,7 @@ from gpuclust.prototypes.soft import component_sums, in_dtype
 
 _MOST_ANCHORINGS = 3
 _LEAST_WEIGHT = 1e-300  # has a logarithm
-# EM only climbs, so a return to an earlier likelihood means that rounding is all that moves it. That
+# EM only climbs, so a return to an earlier likelihood means that only rounding moves it. That
 # happens with collinear float32 columns, whose thinnest variance is little more than rounding.
 _LONGEST_CYCLE = 32
 

@@ -117,13 +117,13 @@ class GaussianMixture(MixtureEstimator):
         )
         if isinstance(self.reg_covar, str):
             one_of("reg_covar, if not a number,", self.reg_covar, ["auto"])
-            share, floors = automatic_ridge(columns, eps)
+            share, floors = automatic_ridge(columns, self._kind, eps)
             return Gaussians(self._kind, Ridge(share, job.site.put(floors)), eps)
         return Gaussians(self._kind, Ridge(0.0, real_number("reg_covar", self.reg_covar)), eps)
 
     def _blank(self, job: Job, columns: Columns, family: Gaussians) -> Mixture:
         count, kind = self.n_components, self._kind
-        variances = columns.deviations**2 + automatic_ridge(columns, family.eps).floors
+        variances = columns.deviations**2 + automatic_ridge(columns, kind, family.eps).floors
         own = np.stack([np.diag(variances) if kind.full else variances] * count)
         weights = np.full(count, 1 / count)
         covariances = kind.pooled(own, weights)

@@ -4,7 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuclust._backend import Array, all_beside, as_float64, beside, chunks, constant, namespace
+from gpuclust._backend import (
+    Array,
+    all_beside,
+    as_float64,
+    beside,
+    chunks,
+    constant,
+    namespace,
+    nearest_to_zero,
+)
+from gpuclust._ops.group_sums import group_sums
+from gpuclust._ops.nearest import nearest
 from gpuclust._ops.soft_sums import Components, SoftSums, moments
 from gpuclust._progress import silent
 from gpuclust._rows import ResidentRows, Rows, Sample
@@ -38,11 +49,9 @@ class Starter:
         """
         if method == "random":
             return self._from_random_shares(blank, rng)
-        X, weights = self.sample
         xp, candidates = namespace(blank.means), []
         for scales in self._scalings():
-            rows = ResidentRows((X - X[:1, :]) * scales, weights)
-            centres = _CENTRE_FINDERS[method](rows, blank.means.shape[0], rng) / scales + X[:1, :]
+            centres = self._centres(method, blank.means.shape[0], scales, rng)
             centres = beside(centres, blank.means)
             mixture = self.around(centres, blank, scales)
             if (priors := self.trainer.priors) is not None:
@@ -65,6 +74,19 @@ class Starter:
         free = replace(self.trainer, priors=None)
         return free.step(self._rows(), Density(crisp, 0.0), former)[0]
 
+    def _centres(self, method: str, count: int, scales: Array, rng: np.random.Generator) -> Array:
+        """The means of clusters that are found on the scaled columns.
+
+        Undoing the scales would not do: it rounds an extreme value by more than the others' spread.
+        """
+        X, weights = self.sample
+        xp, origin = namespace(X), nearest_to_zero(X)
+        scaled = (X - origin) * scales
+        centres = _CENTRE_FINDERS[method](ResidentRows(scaled, weights), count, rng)
+        anchors = as_float64(centres / scales + origin)
+        sums = group_sums(X, nearest(scaled, centres), anchors, weights)
+        return xp.astype(anchors + sums.mean_offsets(), X.dtype)
+
     def _rows(self) -> Rows:
         return ResidentRows(*self.sample)
 
@@ -83,7 +105,7 @@ class Starter:
     def _from_random_shares(self, blank: Mixture, rng: np.random.Generator) -> Mixture:
         (X, weights), family = self.sample, self.trainer.family
         xp, count = namespace(X), blank.means.shape[0]
-        anchors = xp.broadcast_to(X[:1, :], blank.means.shape)
+        anchors = xp.broadcast_to(nearest_to_zero(X), blank.means.shape)
         sums = SoftSums(0.0, 0.0, 0.0, 0.0)
         for part in chunks(X.shape[0], blank.means.size, X):
             shares = rng.random((count, part.stop - part.start))

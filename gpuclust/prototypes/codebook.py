@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gpuclust._backend import Array, beside, namespace, squared_lengths
 from gpuclust._job import Job
 from gpuclust._ops.group_sums import group_sums
+from gpuclust._rows.extremes import Extremes
 from gpuclust.prototypes import assignment
 
 
@@ -13,6 +14,21 @@ class Codebook(NamedTuple):
     classes: Array  # indexes into classes_
     homes: Array
     leash: float
+
+    def pulled_in(self, extremes: Extremes) -> "Codebook":
+        if not len(self.points):
+            return self
+        points, homes = extremes.pulled_in(self.points), extremes.pulled_in(self.homes)
+        return self._replace(points=points, homes=homes)
+
+    def put_back(self, extremes: Extremes, start: "Codebook") -> "Codebook":
+        """Undoes ``start.pulled_in`` after training, which may have added prototypes."""
+        points, homes = extremes.put_back(self.points), extremes.put_back(self.homes)
+        n_old = len(start.points)
+        # Pulling in can clip a far prototype, and that is no move of its own.
+        points[:n_old] += start.points - extremes.put_back(start.pulled_in(extremes).points)
+        homes[:n_old] = start.homes
+        return self._replace(points=points, homes=homes)
 
 
 def batch_step(job: Job, codes: Array, book: Codebook, rate: float, fade: float) -> Array:

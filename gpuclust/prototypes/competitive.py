@@ -107,9 +107,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
             ) as progress,
         ):
             job.require_rows("n_clusters", count)
-            mean, self.scale_ = job.take(job.summary.mean * float(bool(self.standardize))), 1.0
-            if self.standardize:
-                self.scale_ = math.sqrt(job.summary.variance * job.rows.shape[1]) / _RADIUS or 1.0
+            mean, self.scale_ = self._mean_and_scale(job)
             start = self._augmented(starting_centres(job, self.init, count, rng), mean)
             sphere = job.changed(lambda X: self._augmented(X, mean))
             settings = Settings(max_iter, tol**2, GEOMETRIES["cosine"])
@@ -123,7 +121,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
                 job.give(weights),
                 result.n_iter,
             )
-            self.cluster_centers_ = job.give(weights[:, :-1] / weights[:, -1:] * self.scale_ + mean)
+            self.cluster_centers_ = job.give(self._points(weights, mean))
             self.labels_ = job.give(sphere.rows.map(assignment.labels, weights))
         if not result.converged:
             warn_unconverged("Competitive learning", max_iter)
@@ -134,6 +132,22 @@ class CompetitiveLearning(ClusterMixin, Estimator):
         with self._applying(X, "weights_", in_blocks=False) as job:
             sphere = job.changed(lambda X: self._augmented(X, job.take(self.mean_)))
             return job.give(sphere.rows.map(assignment.labels, job.take(self.weights_)))
+
+    def _mean_and_scale(self, job: Job) -> tuple[Array, float]:
+        if not self.standardize:
+            return job.take(np.zeros(job.rows.shape[1])), 1.0
+        summary = job.with_extremes_pulled_in()[0].summary
+        radius = math.sqrt(summary.variance * job.rows.shape[1])
+        return job.take(summary.mean), radius / _RADIUS or 1.0
+
+    def _points(self, weights: Array, mean: Array) -> Array:
+        """Undoes `_augmented`. Rounding can take a unit for extreme rows past the dtype's range."""
+        xp = namespace(weights)
+        limits = xp.finfo(weights.dtype)
+        constants = xp.maximum(as_float64(weights[:, -1:]), np.finfo(float).tiny ** 0.5)
+        points = as_float64(weights[:, :-1]) / constants * self.scale_ + as_float64(mean)
+        points = xp.minimum(xp.maximum(points, float(limits.min)), float(limits.max))
+        return xp.astype(points, weights.dtype)
 
     def _augmented(self, X: Array, mean: Array) -> Array:
         """Thanks to the constant, even a row of zeros has a direction."""

@@ -170,6 +170,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
 
 def _scores(block: Block, centres: Array, m: float) -> Array:
     """The weighted sums of the rows' objectives and of their squared memberships."""
+    block = soft.counted_rows(block, centres)
     xp, centres = namespace(block.X), beside(centres, block.X)
     totals = xp.zeros(2, dtype=xp.float64, device=centres.device)
     for part in chunks(block.X.shape[0], centres.shape[0], block.X, least=_SCORED_ROWS):

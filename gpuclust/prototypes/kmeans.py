@@ -1,6 +1,7 @@
 """The k-means estimator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
@@ -34,7 +35,7 @@ class KMeans(CentresEstimator):
         The most iterations in one descent. Reaching it warns.
     tol : float, default=1e-4
         A descent ends when the centres' squared moves add up to no more than ``tol`` times the
-        mean variance of the columns.
+        mean variance of the columns, capped at 100 times their variance within the clusters.
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator, RandomState or None
@@ -115,8 +116,8 @@ class KMeans(CentresEstimator):
         ):
             job.require_rows("n_clusters", n_clusters)
             embedded = job.changed(geometry.embed)
-            rows, variance = embedded.rows, embedded.summary.variance
-            settings = Settings(max_iter, tol * variance, geometry=geometry, progress=progress)
+            rows, settings = embedded.rows, Settings.with_tolerance(max_iter, tol, embedded.summary)
+            settings = replace(settings, geometry=geometry, progress=progress)
 
             def descend() -> Descent:
                 start = self._start(job, rows, rng)

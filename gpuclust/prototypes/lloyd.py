@@ -8,12 +8,16 @@ from gpuclust._backend import Array, as_float64, namespace, read, squared_length
 from gpuclust._ops.group_sums import GroupSums
 from gpuclust._progress import Progress, silent
 from gpuclust._rows import ResidentRows, Rows
+from gpuclust._rows.summary import Summary
 from gpuclust.prototypes.assignment import cluster_sums, labels
 from gpuclust.prototypes.geometry import GEOMETRIES, Geometry
 from gpuclust.prototypes.seeding import refill
 
 # A squared move below this share of its cluster's squared radius is rounding, not progress.
 _ROUNDING = 2.0**-76
+# One extreme value can make the variance any size, and with it a tolerance that rests on it.
+# Ordinary clusters leave more than a hundredth of it as their error.
+_MOST_VARIANCE_PER_ERROR = 100
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,18 @@ class Settings:
     least_shift: float  # stop when the centres' squared moves add up to no more
     geometry: Geometry = GEOMETRIES["euclidean"]
     progress: Progress = silent
+    least_shift_per_error: float = inf  # but not before they are no more than this times the error
+
+    @classmethod
+    def with_tolerance(cls, max_iter: int, tol: float, summary: Summary) -> "Settings":
+        """``tol`` times the mean variance of the columns, unless far rows make up most of that."""
+        n_values = summary.weight * summary.mean.shape[0]
+        per_error = tol * _MOST_VARIANCE_PER_ERROR / n_values
+        return cls(max_iter, tol * summary.variance, least_shift_per_error=per_error)
+
+    def is_settled(self, shift: float, error: float) -> bool:
+        """Whether centres that moved so far, at this squared error, need move no farther."""
+        return shift <= self.least_shift and not shift > self.least_shift_per_error * error
 
 
 @dataclass(frozen=True)
@@ -66,10 +82,12 @@ def lloyd(rows: Rows, start: Array, settings: Settings) -> Descent:
         shift = state.shift
         if shift:
             state = divide(rows, state.following, settings)
-        if shift <= settings.least_shift and state.shift < inf:
+        if settings.is_settled(shift, state.error) and state.shift < inf:
             return Descent(state, n_iter, converged=True)
     state = without_empty(rows, state, settings)
-    return Descent(state, settings.max_iter, converged=state.shift <= settings.least_shift)
+    return Descent(
+        state, settings.max_iter, converged=settings.is_settled(state.shift, state.error)
+    )
 
 
 def without_empty(rows: Rows, state: Clustering, settings: Settings) -> Clustering:

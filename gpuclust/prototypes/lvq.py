@@ -6,7 +6,7 @@ The prototype p nearest to a row x moves by +rate (x - p) if it has the row's cl
 
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -31,13 +31,20 @@ _SHORT_LEASH, _LONG_LEASH = 0.25, 2.0
 _USUAL_PROTOTYPES = 10  # their number is not known until the classes are
 
 
+class _Schedule(NamedTuple):
+    n_passes: int
+    shuffles: bool
+    fades: bool  # whether the learning rate falls to 0
+    reach: float  # the leash, in radii of the data
+
+
 class LVQ(ClassifierMixin, Estimator):
     """Classify by the nearest of a few learnt prototypes for each class.
 
     Parameters
     ----------
     prototypes_per_class : int or sequence of int, default=1
-        A class with fewer rows gets one for each row.
+        For the classes that ``init`` leaves out. One with fewer rows gets one for each row.
     learning_rate : float, default=0.03
         It falls evenly to 0 over a ``fit``, and is constant in ``partial_fit``.
     algorithm : {"online", "batch"}, default="online"
@@ -96,12 +103,9 @@ class LVQ(ClassifierMixin, Estimator):
         ):
             y = _as_classes(y, job)
             self._set_classes(y)
-            codes = self._codes(y, "y")
             reach = _SHORT_LEASH if self.init is None else _LONG_LEASH
-            book = self._with_new_classes(job, codes, self._given_start(job), reach, rng)
-            self._train(
-                job, codes, book, n_passes, rng if self.shuffle else None, progress, fades=True
-            )
+            schedule = _Schedule(n_passes, bool(self.shuffle), fades=True, reach=reach)
+            self._learn(job, y, self._given_start(job), schedule, rng, progress)
             self.n_iter_ = n_passes
         return self
 
@@ -118,11 +122,14 @@ class LVQ(ClassifierMixin, Estimator):
             y = _as_classes(y, job)
             if not resumes:
                 self._set_classes(y if classes is None else np.asarray(classes))
-            codes, book = self._codes(y, "y"), self._book if resumes else self._given_start(job)
-            book = self._with_new_classes(
-                job, codes, book, _LONG_LEASH, as_generator(self.random_state)
-            )
-            self._train(job, codes, book, 1, None, silent, fades=False)
+            elif classes is not None and set(to_host(classes)) - set(self.classes_):
+                raise ValueError(
+                    f"classes={classes!r} has labels that were not among those of the first call, "
+                    f"{self.classes_.tolist()}."
+                )
+            start = self._book if resumes else self._given_start(job)
+            schedule = _Schedule(n_passes=1, shuffles=False, fades=False, reach=_LONG_LEASH)
+            self._learn(job, y, start, schedule, as_generator(self.random_state), silent)
             self.n_iter_ = self.n_iter_ + 1 if resumes else 1
         return self
 
@@ -204,41 +211,55 @@ class LVQ(ClassifierMixin, Estimator):
             np.concatenate([book.points, *points]), np.concatenate(classes), homes, leash
         )
 
-    def _train(
+    def _learn(
+        self,
+        job: Job,
+        y: Array,
+        start: Codebook,
+        schedule: _Schedule,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> None:
+        """Train with any extreme values pulled in, as one would drag a prototype from its class."""
+        training, extremes = job.with_extremes_pulled_in(known=start.points)
+        codes, book = self._codes(y, "y"), start.pulled_in(extremes) if extremes else start
+        book = self._with_new_classes(training, codes, book, schedule.reach, rng)
+        points = self._trained(training, codes, book, schedule, rng, progress)
+        book = book._replace(points=points)
+        self._book: Codebook = book.put_back(extremes, start) if extremes else book
+        self.prototypes_ = job.give(job.take(self._book.points))
+        self.prototype_labels_ = self.classes_[book.classes]
+
+    def _trained(
         self,
         job: Job,
         codes: Array,
         book: Codebook,
-        n_passes: int,
-        rng: np.random.Generator | None,
+        schedule: _Schedule,
+        rng: np.random.Generator,
         progress: Progress,
-        fades: bool,
-    ) -> None:
-        rate, points = share("learning_rate", self.learning_rate), book.points
+    ) -> Array:
+        """The prototypes after all passes, on the host."""
+        rate, n_passes = share("learning_rate", self.learning_rate), schedule.n_passes
         if self._is_online:
             from gpuclust.prototypes.online import Learner, Teacher  # imports Numba
 
-            learner = Learner(points, False, teacher=Teacher(codes, *book[1:]))
-            for draws, numbers in learner.rounds(len(codes), n_passes, job.weights, rng):
-                rates = rate * (1 - fades * numbers / (len(codes) * n_passes))
+            learner = Learner(book.points, False, teacher=Teacher(codes, *book[1:]))
+            order = rng if schedule.shuffles else None
+            for draws, numbers in learner.rounds(len(codes), n_passes, job.weights, order):
+                rates = rate * (1 - schedule.fades * numbers / (len(codes) * n_passes))
                 learner.learn(job.X, draws, rates)
                 progress(rates[-1])
-            points = learner.prototypes
-        else:
-            points, codes = job.site.put(points), job.rows_site.put(codes)
-            there = Codebook(
-                points, job.site.put(book.classes), job.site.put(book.homes), book.leash
-            )
-            for done in range(n_passes):
-                points = batch_step(
-                    job, codes, there._replace(points=points), rate, 1 - done / n_passes
-                )
-                progress(rate * (1 - done / n_passes))
-        self._book: Codebook = book._replace(points=to_host(points))
-        self.prototypes_, self.prototype_labels_ = (
-            job.give(job.take(points)),
-            self.classes_[book.classes],
-        )
+            return learner.prototypes
+
+        codes = job.rows_site.put(codes)
+        points, classes, homes = map(job.site.put, book[:3])
+        book = Codebook(points, classes, homes, book.leash)
+        for done in range(n_passes):
+            fade = 1 - done / n_passes
+            book = book._replace(points=batch_step(job, codes, book, rate, fade))
+            progress(rate * fade)
+        return to_host(book.points)
 
 
 def _as_classes(y: Any, job: Job) -> Array:

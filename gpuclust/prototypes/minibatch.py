@@ -12,8 +12,10 @@ from gpuclust._checks import Seed, as_generator, real_number, whole_number
 from gpuclust._estimator import warn_unconverged
 from gpuclust._job import Job
 from gpuclust._ops.group_sums import GroupSums, group_sums, per_weight
+from gpuclust._ops.neighbours import Rules, neighbours
 from gpuclust._progress import progress_bar
 from gpuclust._rows import ResidentRows, Rows, Sample
+from gpuclust._rows.columns import covering_sample
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.centres import CentresEstimator
 from gpuclust.prototypes.lloyd import Settings
@@ -59,7 +61,8 @@ class MiniBatchKMeans(CentresEstimator):
     compute_labels : bool, default=True
         End with a pass over all rows, for ``labels_`` and ``inertia_``.
     tol : float, default=0.0
-        Stop when a step's squared moves add up to no more than this times the mean variance.
+        Stop when a step's squared moves add up to no more than this times the variance, as in
+        `KMeans`.
     max_no_improvement : int or None, default=10
         Stop after this many steps without a new low of the smoothed batch error. The count starts
         after 3,000 rows for each cluster, or two passes.
@@ -69,7 +72,7 @@ class MiniBatchKMeans(CentresEstimator):
         Starts to try on that sample. "auto" is 1.
     reassignment_ratio : float, default=0.01
         A centre that has stopped winning rows, and has won less than this share of the most that
-        any has, moves to the row that is served worst.
+        any has, moves to the row that is served worst. One that is far from all others stays.
     verbose : bool, default=False
     random_state : int, Generator, RandomState or None
     backend : {"auto", "numpy", "cupy"}, default="auto"
@@ -128,7 +131,10 @@ class MiniBatchKMeans(CentresEstimator):
             self._fitting(X, sample_weight, Workload("centres", count), in_blocks=True) as job,
             progress_bar(self.verbose, "mini-batch k-means", "error") as progress,
         ):
-            least_shift, n_rows = tol * job.summary.variance, job.rows.shape[0]
+            settings, n_rows = (
+                Settings.with_tolerance(max_iter, tol, job.summary),
+                job.rows.shape[0],
+            )
             size = min(whole_number("batch_size", self.batch_size), n_rows)
             stream, memory = (
                 self._new_stream(job, rng, shown_whole=False),
@@ -146,8 +152,9 @@ class MiniBatchKMeans(CentresEstimator):
                 if self.n_steps_ * size < min(_LEAST_ROWS_PER_CLUSTER * count, 2 * n_rows):
                     lowest, stale = smoothed, 0  # so early, a new low is mostly luck
                 progress(smoothed)
-                converged = stale >= max(patience, 1) or shift <= least_shift
-                if converged or self.n_steps_ * size >= max_iter * n_rows:
+                is_settled = settings.is_settled(shift, error * job.summary.weight)
+                converged = stale >= max(patience, 1) or is_settled
+                if converged or (self.n_steps_ + 1) * size > max_iter * n_rows:
                     break
             self.n_iter_ = math.ceil(self.n_steps_ * size / n_rows)
             self._keep(job, stream)
@@ -162,6 +169,11 @@ class MiniBatchKMeans(CentresEstimator):
         with self._fitting(X, sample_weight, work, reset=not resumes) as job:
             if resumes:
                 stream = self._stream.moved(job.site.put)
+                if stream.centres.shape[0] != count:
+                    raise ValueError(
+                        f"n_clusters={count}, but the earlier batches have been fitted with "
+                        f"{stream.centres.shape[0]}. Call fit, or use a clone, to start anew."
+                    )
             else:
                 stream = self._new_stream(job, as_generator(self.random_state), shown_whole=True)
                 self.n_steps_ = 0
@@ -177,7 +189,10 @@ class MiniBatchKMeans(CentresEstimator):
         )
         size = max(whole_number("init_size", self.init_size or usual), self.n_clusters)
         if isinstance(self.init, str) or callable(self.init):
-            sample, settings = ResidentRows(*job.rows.draw(size, rng)), Settings(self.max_iter, 0.0)
+            sample, settings = (
+                ResidentRows(*covering_sample(job.rows, job.summary, size, rng)),
+                Settings(whole_number("max_iter", self.max_iter), 0.0),
+            )
             n_init = 1 if self.n_init == "auto" else whole_number("n_init", self.n_init)
             runs = (
                 rough_clustering(sample, self._start(job, sample, rng), settings, rng)
@@ -185,7 +200,7 @@ class MiniBatchKMeans(CentresEstimator):
             )
             best = min(runs, key=lambda run: run.error)
             # The sample's rows count as seen, unless they are about to be shown again.
-            seen = size / job.rows.shape[0] if size < job.rows.shape[0] else float(not shown_whole)
+            seen = 0.0 if shown_whole else min(size / job.rows.shape[0], 1.0)
             return Stream.new(best.following, seen * best.sums.weights)
         centres = as_float64(self._start(job, job.rows, rng))
         return Stream.new(centres, job.site.xp.zeros_like(centres[:, 0]))
@@ -209,6 +224,8 @@ class MiniBatchKMeans(CentresEstimator):
             )
             idle = (won == counts_then) & (won < ratio * xp.max(won))
             if read(xp.any(idle))[0]:
+                idle &= ~_is_irreplaceable(centres, won, sums)
+            if read(xp.any(idle))[0]:
                 centres = xp.where(
                     idle[:, None], refill(rows, xp.astype(centres, dtype), idle), centres
                 )
@@ -227,6 +244,21 @@ class MiniBatchKMeans(CentresEstimator):
         if self.compute_labels:
             self.inertia_ = self._inertia(job, centres)
             self.labels_ = job.give(job.rows.map(assignment.labels, centres))
+        else:
+            for name in ("inertia_", "labels_"):  # of other rows and other centres
+                self.__dict__.pop(name, None)
+
+
+def _is_irreplaceable(centres: Array, counts: Array, batch: GroupSums) -> Array:
+    """Whether a centre's rows would add more error at the next centre than a usual cluster has.
+
+    Such a centre is idle only because its rows are rare, and the next one would drag another away.
+    """
+    xp, n_clusters = namespace(centres), centres.shape[0]
+    _, squares = neighbours(centres, np.arange(n_clusters), 1, Rules())
+    squared_error, weight = read(xp.sum(batch.squares), xp.sum(batch.weights))
+    usual_error = squared_error / (weight or 1) * xp.sum(counts) / n_clusters
+    return counts * constant(squares[:, 0], counts) > usual_error
 
 
 def _batches(rows: Rows, size: int, rng: np.random.Generator) -> Iterator[Sample]:

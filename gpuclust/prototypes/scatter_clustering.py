@@ -1,5 +1,6 @@
 """The estimator for the scatter criteria."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpuclust._backend import (
     beside,
     constant,
     namespace,
+    nearest_to_zero,
     require_memory,
     to_host,
 )
@@ -24,12 +26,14 @@ from gpuclust._ops.projection import project
 from gpuclust._progress import progress_bar
 from gpuclust._rows import ResidentRows
 from gpuclust.prototypes import assignment
-from gpuclust.prototypes.lloyd import Settings, hartigan
+from gpuclust.prototypes.lloyd import Descent, Settings, hartigan
 from gpuclust.prototypes.relocation import relocate, rough_centres
-from gpuclust.prototypes.scatter_search import ScatterSearch, whitening
+from gpuclust.prototypes.scatter_search import ScatterSearch, unwhitened_start, whitening
 from gpuclust.prototypes.seeding import kmeans_plus_plus
 
 _LEAST_TRIAL_ROWS, _TRIAL_ROWS_PER_VALUE = 4096, 16
+_USUAL_STARTS = 20
+_TRACE_TOLERANCE = 1e-6
 
 
 class ScatterClustering(ClusterMixin, Estimator):
@@ -44,8 +48,9 @@ class ScatterClustering(ClusterMixin, Estimator):
     algorithm : {"transfer", "batch"}, default="transfer"
         "transfer" follows batch steps with moves of single rows, on the host. "batch" stops after
         the batch steps, and runs on either backend.
-    n_init : int, default=20
-        Starts, which are tried on a sample of a large table. "trace" relocates centres instead.
+    n_init : int or "auto", default="auto"
+        How many starts to try. "auto" is 20, on a sample of a large table; or 1 for "trace", which
+        relocates centres.
     max_iter : int, default=300
         The most batch steps, and the most passes of transfers.
     verbose : bool, default=False
@@ -58,7 +63,8 @@ class ScatterClustering(ClusterMixin, Estimator):
         After transfers, a row on a boundary may differ from ``predict``.
     cluster_centers_ : array of shape (n_clusters, n_features)
     criterion_ : float
-        For ``labels_``. Constant and collinear columns are left out of a determinant.
+        For ``labels_``. Constant and collinear columns are left out of a determinant, and
+        extreme values count as if they lay just outside the rest of their column.
     projection_ : array of shape (rank, n_features)
         ``predict`` gives the nearest centre after this linear map.
     n_iter_ : int
@@ -71,7 +77,7 @@ class ScatterClustering(ClusterMixin, Estimator):
         criterion: str = "determinant",
         *,
         algorithm: str = "transfer",
-        n_init: int = 20,
+        n_init: int | str = "auto",
         max_iter: int = 300,
         verbose: bool | int = False,
         random_state: Seed = None,
@@ -94,6 +100,8 @@ class ScatterClustering(ClusterMixin, Estimator):
         )
         criterion = one_of("criterion", self.criterion, ("determinant", "invariant", "trace"))
         transfers = one_of("algorithm", self.algorithm, ("transfer", "batch")) == "transfer"
+        usual_starts = 1 if criterion == "trace" else _USUAL_STARTS
+        n_init = usual_starts if self.n_init == "auto" else whole_number("n_init", self.n_init)
         with (
             self._fitting(
                 X, sample_weight, Workload("centres", count, 30), on_host=transfers
@@ -103,10 +111,10 @@ class ScatterClustering(ClusterMixin, Estimator):
             job.require_rows("n_clusters", count)
             rng, width = as_generator(self.random_state), job.rows.shape[1]
             if criterion == "trace":
-                settings = Settings(max_iter, 1e-6 * job.summary.variance, progress=progress)
-                start = job.take(kmeans_plus_plus(job.rows, count, rng))
-                result = relocate(job.rows, start, settings, rng)
-                result = hartigan(job.X, job.weights, result, settings) if transfers else result
+                settings = Settings.with_tolerance(max_iter, _TRACE_TOLERANCE, job.summary)
+                settings = replace(settings, progress=progress)
+                runs = (self._by_trace(job, settings, transfers, rng) for _ in range(n_init))
+                result = min(runs, key=lambda run: run.clustering.error)
                 centres, self.criterion_ = result.clustering.centres, result.clustering.error
                 labels, self.projection_ = job.rows.map(assignment.labels, centres), None
                 self.n_iter_, converged = result.n_iter, result.converged
@@ -115,7 +123,7 @@ class ScatterClustering(ClusterMixin, Estimator):
                     64 * width**2, job.X, f"The scatter of {width:,} columns", "Use PCA first."
                 )
                 search = ScatterSearch(criterion == "invariant", transfers, max_iter, progress)
-                labels, centres, converged = self._search(job, search, rng)
+                labels, centres, converged = self._search(job, search, n_init, rng)
             self.labels_, self.cluster_centers_ = job.give(labels), job.give(job.take(centres))
         if not converged:
             warn_unconverged("The search", max_iter)
@@ -126,13 +134,25 @@ class ScatterClustering(ClusterMixin, Estimator):
         with self._applying(X, "cluster_centers_", in_blocks=False) as job:
             rows, centres = job.X, beside(job.take(self.cluster_centers_), job.X)
             if self.projection_ is not None:
-                axes, origin = job.rows_site.put(self.projection_), as_float64(centres[0, :])
+                axes, origin = (
+                    job.rows_site.put(self.projection_),
+                    as_float64(nearest_to_zero(centres)),
+                )
                 rows, centres = (project(as_float64(A), origin, axes) for A in (rows, centres))
             return job.give(nearest(rows, centres))
 
+    def _by_trace(
+        self, job: Job, settings: Settings, transfers: bool, rng: np.random.Generator
+    ) -> Descent:
+        start = job.take(kmeans_plus_plus(job.rows, self.n_clusters, rng))
+        descent = relocate(job.rows, start, settings, rng)
+        return hartigan(job.X, job.weights, descent, settings) if transfers else descent
+
     def _search(
-        self, job: Job, search: ScatterSearch, rng: np.random.Generator
+        self, job: Job, search: ScatterSearch, n_init: int, rng: np.random.Generator
     ) -> tuple[Array, Array, bool]:
+        # Whitening by a scatter that is all one extreme value would flatten the other rows.
+        job, extremes = job.with_extremes_pulled_in(one_unit=False)
         count, xp, (axes, log_total) = self.n_clusters, namespace(job.X), whitening(job)
         if count < job.rows.shape[0] < len(axes) + count:
             raise ValueError(
@@ -145,9 +165,12 @@ class ScatterClustering(ClusterMixin, Estimator):
         size = max(_LEAST_TRIAL_ROWS, _TRIAL_ROWS_PER_VALUE * count * len(axes))
         sample = ResidentRows(*everything).draw(size, rng)
         rows, unit = ResidentRows(*sample), np.eye(len(axes))
-        finders = [rough_centres] + [kmeans_plus_plus] * (whole_number("n_init", self.n_init) - 1)
+        finders = [rough_centres] + [kmeans_plus_plus] * (n_init - 1)
         trials = (search.descend(sample, to_host(find(rows, count, rng)), unit) for find in finders)
         best = min(trials, key=lambda trial: trial.loss)
+        if extremes:  # many of them still squeeze their column, and so mislead all those starts
+            unwhitened = search.descend(sample, *unwhitened_start(sample, axes, count, rng))
+            best = min(best, unwhitened, key=lambda trial: trial.loss)
         if points.shape[0] > size:
             best = search.descend(everything, best.means, best.metric)
 
@@ -158,4 +181,5 @@ class ScatterClustering(ClusterMixin, Estimator):
         self.projection_ = job.give(best.metric @ axes)
         anchors = xp.concat([job.summary.mean[None, :]] * count)
         centres = anchors + group_sums(job.X, best.labels, anchors, job.weights).mean_offsets()
+        centres = extremes.put_back(centres) if extremes else centres
         return best.labels, centres, best.converged

@@ -16,6 +16,7 @@ from gpuclust._progress import Progress
 from gpuclust._rows import ResidentRows, Sample
 from gpuclust.prototypes import assignment
 from gpuclust.prototypes.lloyd import Settings, divide, without_empty
+from gpuclust.prototypes.relocation import rough_centres
 
 # Keeps S_W invertible when a direction has no spread within the clusters.
 _RIDGE = 1e-9
@@ -53,6 +54,17 @@ def whitening(job: Job) -> Whitening:
     return Whitening(
         axes, float(np.log(values[spanned]).sum() + 2 * np.log(scales[scales > 0]).sum())
     )
+
+
+def unwhitened_start(
+    sample: Sample, axes: Array, count: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Means of whitened rows from k-means in the columns' own units, and the metric of those."""
+    X, weights = sample
+    with serial_blas():
+        metric = np.linalg.qr(np.linalg.pinv(axes, rtol=0), mode="r")
+    rows = ResidentRows(project(X, namespace(X).zeros_like(X[0, :]), constant(metric, X)), weights)
+    return np.linalg.solve(metric, to_host(rough_centres(rows, count, rng)).T).T, metric
 
 
 class Partitioning(NamedTuple):

@@ -14,9 +14,17 @@ def in_dtype(components: Components, dtype: Any) -> Components:
     return Components(centres, factors, biases, components.fuzzifier)
 
 
+def counted_rows(block: Block, centres: Array) -> Block:
+    """The rows that have weight. If none has, a centre of weight 0 stands in for them."""
+    if block.weights is None or block.counted.X.shape[0]:
+        return block.counted
+    return Block(_in_dtype_of(block, beside(centres[:1, :], block.X)), block.weights[:1])
+
+
 def component_sums(
     block: Block, components: Components, anchors: Array, squares: Squares
 ) -> SoftSums:
+    block = counted_rows(block, components.centres)
     return soft_sums(block.X, components, anchors, block.weights, squares)
 
 
@@ -37,6 +45,7 @@ def log_likelihoods(block: Block, components: Components, base: Array) -> Array:
 
 def total_objective(block: Block, components: Components) -> Array:
     """The weighted sum of the rows' objectives, and that of the weights."""
+    block = counted_rows(block, components.centres)
     xp, objectives = namespace(block.X), as_float64(_findings(block, components).objectives)
     return xp.stack([xp.sum(block.weighted(x)) for x in (objectives, xp.ones_like(objectives))])
 

@@ -123,16 +123,20 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
                 n_bytes, job.rows.like, f"A map of {grid.size:,} units", "Use a smaller shape."
             )
             job = self._embedded(job)
-            _ = job.summary  # one check of the values, rather than one in every pass
+            # Every unit is a mean over all rows, so one extreme value would drag them all.
+            training, extremes = job.with_extremes_pulled_in()
             trainer = MapTrainer(
                 grid, is_bubble, bool(self.normalize), self._widths(), n_passes, progress
             )
-            start = self._start(job, rng)
-            units = (
-                trainer.online(job, start, rate, rng)
-                if online
-                else trainer.in_batches(job.rows, start)
-            )
+            start = self._start(training, rng)
+            if extremes and not isinstance(self.init, str):
+                start = extremes.pulled_in(start)
+            if online:
+                units = trainer.online(training, start, rate, rng)
+            else:
+                units = trainer.in_batches(training.rows, start)
+            if extremes:
+                units = extremes.put_back(units)
             self.cluster_centers_, self.positions_ = (
                 job.give(units),
                 job.give(grid.positions().T.copy()),
