@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array, check_random_state
 
-from gpuclust._backend import Array, Placement, device_array, namespace, plain, to_host
+from gpuclust._backend import Array, Placement, constant, device_array, namespace, plain, to_host
 from gpuclust._ops.chunked import by_rows
 
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
@@ -55,7 +55,29 @@ def _host_table(data: Any, name: str) -> Array:
     if type(data) is np.ndarray and data.dtype.kind in "biuf" and data.ndim == 2 and data.size:
         return data
     dtypes = [np.float64, np.float32, np.float16]
-    return check_array(data, dtype=dtypes, ensure_all_finite=False, input_name=name)
+    try:
+        return check_array(data, dtype=dtypes, ensure_all_finite=False, input_name=name)
+    except (TypeError, ValueError) as error:
+        if not (others := _columns_of_other_things(data)):
+            raise
+        raise ValueError(
+            f"{name} has columns that are not numbers: {others}. Drop them, or encode them, for "
+            "instance with gpuclust.VDMEncoder."
+        ) from error
+
+
+def _columns_of_other_things(data: Any) -> list[Any]:
+    """The names of a frame's columns of text, dates and the like."""
+    if not hasattr(data, "columns"):
+        return []
+    import narwhals
+
+    schema = narwhals.from_native(data).collect_schema()
+    return [
+        name
+        for name, dtype in schema.items()
+        if not (dtype.is_numeric() or dtype == narwhals.Boolean)
+    ]
 
 
 def count_rows(data: Any) -> int:
@@ -76,6 +98,13 @@ def shaped(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity.")
     return array
+
+
+def with_edits(state: Array, published: Any, name: str) -> Array:
+    """Float64 ``state``, or the user's values where they differ from its published copy."""
+    given, precise = to_host(as_table(published, name)), to_host(state)
+    values = shaped(name, given, precise.shape)
+    return constant(np.where(given == precise.astype(given.dtype), precise, values), state)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:

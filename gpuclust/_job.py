@@ -10,7 +10,16 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust._backend import BACKENDS, Array, Placement, Workload, as_float64, namespace, place
+from gpuclust._backend import (
+    BACKENDS,
+    Array,
+    Placement,
+    Workload,
+    as_float64,
+    namespace,
+    place,
+    require_memory,
+)
 from gpuclust._checks import as_table, as_weights, one_of
 from gpuclust._ops.forms import watch_forms
 from gpuclust._rows import ResidentRows, Rows, sources
@@ -18,6 +27,9 @@ from gpuclust._rows.blocked import BlockedRows
 from gpuclust._rows.columns import Columns, survey_columns, survey_extremes
 from gpuclust._rows.extremes import Extremes
 from gpuclust._rows.summary import Summary, summarise
+
+# Every fit holds several float64 copies of its centres, and sums of the same size for each thread.
+_BYTES_PER_PARAMETER = 96
 
 
 @dataclass(frozen=True)
@@ -82,11 +94,14 @@ class Job:
         return (self.changed(extremes.pulled_in) if extremes else self), extremes
 
     def require_rows(self, name: str, count: int) -> None:
+        """Raise unless there are rows and memory enough for ``count`` clusters."""
         if count > self.rows.shape[0]:
             raise ValueError(
                 f"n_samples={self.rows.shape[0]} should be >= {name}={count}: there cannot be "
                 "more clusters than rows."
             )
+        n_bytes = _BYTES_PER_PARAMETER * count * (self.rows.shape[1] + 8)
+        require_memory(n_bytes, self.rows.like, f"A fit with {name}={count:,}", f"Lower {name}.")
 
     def take(self, parameters: Array) -> Array:
         """Parameters from anywhere, at their site and in the dtype of the rows."""

@@ -1,6 +1,9 @@
 """The one fixture that runs a test on every backend and every form of the kernels."""
 
 import os
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # before SciPy loads; scikit-learn's Array API checks need it
+
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
@@ -81,7 +84,13 @@ def public_path():
     folder = os.environ.get("GPUCLUST_TEST_DATA")
     if not folder:
         pytest.skip("GPUCLUST_TEST_DATA does not name a folder of public data sets")
-    return Path(folder).joinpath
+
+    def find(name):
+        if not (path := Path(folder, name)).exists():
+            pytest.fail(f"GPUCLUST_TEST_DATA is set, but {path} is missing")
+        return path
+
+    return find
 
 
 @pytest.fixture

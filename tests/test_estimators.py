@@ -73,13 +73,12 @@ def test_scikit_learn_checks(estimator, check):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks([BernoulliMixture(2, random_state=0)], expected_failed_checks=exemptions)
-def test_scikit_learn_checks_that_use_binary_input(estimator, check):
-    try:
-        check(estimator)
-    except (ValueError, AssertionError) as error:
-        if "only 0 and 1" not in f"{error} {error.__context__}":
-            raise
-        pytest.skip("the check's input is not binary")
+def test_scikit_learn_checks_on_binary_input(estimator, check, monkeypatch):
+    """The checks make up real numbers, so one binary digit of each is passed on."""
+    checked = BernoulliMixture._checked
+    binary = staticmethod(lambda X: checked(np.floor(8 * X + X // 1) % 2))
+    monkeypatch.setattr(BernoulliMixture, "_checked", binary)
+    check(estimator)
 
 
 def read_only(X):
@@ -177,6 +176,69 @@ def test_bad_values(backend, estimator, data, message):
 def test_bad_containers(estimator, data, error, message):
     with pytest.raises(error, match=message):
         estimator.fit(data)
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_columns_of_text_are_named(estimator, library):
+    frame = library.DataFrame({"age": [1, 2, 3], "city": list("xyz"), "paid": [True, False, True]})
+    with pytest.raises(ValueError, match=r"not numbers: \['city'\]"):
+        estimator.fit(frame)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_weights_of_one_are_no_weights(estimator, init):
+    noise = np.random.default_rng(0).random((200, 3))
+    if type(estimator) in (KMeans, MiniBatchKMeans, FuzzyCMeans, CompetitiveLearning):
+        estimator.set_params(init=init)
+    plain = estimator.fit(noise).labels_
+    assert_array_equal(estimator.fit(noise, sample_weight=np.ones(200)).labels_, plain)
+
+
+def test_equal_weights_draw_the_same_start():
+    noise, model = np.random.default_rng(0).random((200, 3)), KMeans(5, random_state=0)
+    assert_array_equal(model.fit_predict(noise), model.fit_predict(noise, sample_weight=2))
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (SelfOrganizingMap(learning_rate=0.1), "learning_rate"),
+        (CompetitiveLearning(3, 0.2, "batch"), "learning_rate"),
+        (CompetitiveLearning(3, algorithm="batch", patience=5), "patience"),
+        (GaussianMixture(2, priors=[0.5, 0.5], weights_init=[0.1, 0.9]), "weights_init"),
+        (LVQ(2, init=X[:3], init_labels=[0, 1, 2]), "prototypes_per_class"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_a_parameter_that_would_be_ignored_is_refused(model, name):
+    with pytest.raises(ValueError, match=f"{name}=.* has no effect"):
+        model.fit(X, TRUTH)
+
+
+def test_more_starts_for_the_trace_criterion():
+    noise = np.random.default_rng(0).random((300, 10))
+    model = ScatterClustering(9, "trace", random_state=0)
+    assert model.fit(noise).criterion_ > model.set_params(n_init=8).fit(noise).criterion_
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: SelfOrganizingMap(max_iter=10**13).fit(X),
+        lambda: GaussianMixture().fit(X).sample(10**13),
+    ],
+    ids=["passes", "sample"],
+)
+def test_a_count_too_large_for_memory_is_refused(job):
+    with pytest.raises(JobTooLargeError):
+        job()
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, FuzzyCMeans, GaussianMixture])
+def test_more_centres_than_memory_holds_are_refused(kind, monkeypatch):
+    monkeypatch.setattr("gpuclust._backend.memory.free_host_bytes", lambda: 10**8)
+    with pytest.raises(JobTooLargeError, match="=100,000"):
+        kind(100_000, backend="numpy").fit(np.zeros((100_000, 8)))
 
 
 def test_a_gap_in_a_nullable_column(estimator):

@@ -28,7 +28,8 @@ def open_dask(X: Array, backend: str, work: Workload, widen: bool, in_blocks: bo
 
     if not in_blocks:
         raise TypeError(WHOLE_ONLY.format(what="a Dask array", how="X.compute()"))
-    if X.ndim != 2 or not X.shape[1] > 0 or X.shape[0] == 0 or X.dtype.kind not in "biuf":
+    # A frame with both flags and numbers gives an array of objects.
+    if X.ndim != 2 or not X.shape[1] > 0 or X.shape[0] == 0 or X.dtype.kind not in "biufO":
         raise ValueError(
             "X must be a 2-D array of real numbers with at least one row and a known number of "
             f"columns, but it has shape {X.shape} and dtype {X.dtype}."

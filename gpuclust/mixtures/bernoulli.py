@@ -124,7 +124,7 @@ class BernoulliMixture(MixtureEstimator):
         return replace(start, means=start.means + _SOFTENING * (overall - start.means))
 
     def _n_component_parameters(self) -> int:
-        return int(self.means_.size)
+        return int(np.size(self.means_))
 
     def _drawing(self) -> Callable[[int, Array, np.random.Generator], Array]:
         ones = host_floats(self.means_)

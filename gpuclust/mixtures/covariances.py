@@ -41,6 +41,11 @@ class Kind(NamedTuple):
         except np.linalg.LinAlgError:
             return None
 
+    def inverse(self, matrices: Array) -> Array | None:
+        """Covariances from precisions or the reverse; None unless all are positive definite."""
+        factors = self.precision_factors(matrices)
+        return None if factors is None else self.product(factors)
+
 
 def _each_matrix(function: Callable[[Array], Array], matrices: Array) -> Array:
     if not is_host(matrices):

@@ -12,11 +12,21 @@ import numpy as np
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend import Array, Placement, Workload, as_float64, read, row_chunks, to_host
+from gpuclust._backend import (
+    Array,
+    Placement,
+    Workload,
+    as_float64,
+    read,
+    require_memory,
+    row_chunks,
+    to_host,
+)
 from gpuclust._backend.workload import Kind
 from gpuclust._checks import (
     Seed,
     as_generator,
+    as_table,
     host_floats,
     one_of,
     real_number,
@@ -91,14 +101,13 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
 
             def run() -> tuple[float, Fit, Density]:
                 if resumes:
-                    fit = trainer.fit(job.rows, *self._resume(job, columns, trainer))
+                    fit = trainer.fit(job.rows, *self._resume(job))
                 else:
                     fit = trainer.fit(job.rows, self._start(job, columns, trainer, rng))
                 # Judged as it will be stored, so that labels_ equals predict(X).
-                weights, means, *rest = (
-                    p if p is None else job.take(p) for p in vars(fit.mixture).values()
-                )
-                density = family.density(Mixture(as_float64(weights), as_float64(means), *rest))
+                fields = vars(fit.mixture).values()
+                stored = (p if p is None else as_float64(job.take(p)) for p in fields)
+                density = family.density(Mixture(*stored))
                 return operator.truediv(*_total_likelihood(job, density)), fit, density
 
             runs = (run() for _ in range(1 if resumes else n_init))
@@ -148,9 +157,12 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         """Random rows from the mixture, ordered by component, and their components."""
         check_is_fitted(self, "means_")
         rng, weights = as_generator(self.random_state), host_floats(self.weights_)
-        counts = rng.multinomial(whole_number("n_samples", n_samples), weights / weights.sum())
+        n_samples, n_features = whole_number("n_samples", n_samples), np.shape(self.means_)[1]
+        what = f"A sample of {n_samples:,} rows"
+        require_memory(8 * n_samples * (n_features + 1), weights, what, "Draw it in batches.")
+        counts = rng.multinomial(n_samples, weights / weights.sum())
         labels, draw = np.repeat(np.arange(len(counts)), counts), self._drawing()
-        X = np.empty((n_samples, self.n_features_in_), to_host(self.weights_).dtype)
+        X = np.empty((n_samples, n_features), to_host(as_table(self.means_)).dtype)
         parts = list(row_chunks(X))
         generators = {part.start: np.random.default_rng(rng.integers(2**63)) for part in parts}
 
@@ -166,7 +178,7 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         return home.put(X), home.put(labels)
 
     def _n_parameters(self) -> int:
-        free_weights = self.means_.shape[0] - 1 if self.priors is None else 0
+        free_weights = np.shape(self.means_)[0] - 1 if self.priors is None else 0
         return int(free_weights + self._n_component_parameters())
 
     def _store(self, job: Job, mixture: Mixture) -> None:
@@ -176,7 +188,12 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         )
 
     def _stored(self, job: Job) -> Mixture:
-        return Mixture(*(as_float64(job.site.put(p)) for p in (self.weights_, self.means_)))
+        """The fitted parameters, which may have been set by hand."""
+        means = as_float64(job.site.put(as_table(self.means_, "means_")))
+        weights = shaped("weights_", self.weights_, means.shape[:1])
+        if weights.min() < 0:
+            raise ValueError(f"weights_ must not be negative, but they are {weights}.")
+        return Mixture(job.site.put(weights), means)
 
     @contextmanager
     def _facing(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Job, Density]]:
@@ -203,6 +220,8 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
 
     def _given(self, job: Job) -> dict[str, Array | None]:
         """The fields of a starting `Mixture`, with None for those that the user left open."""
+        if self.priors is not None:
+            self._refuse_changed("priors, which fix the weights", "weights_init")
         weights = self._given_weights(job, "weights_init" if self.priors is None else "priors")
         means = self.means_init
         if means is not None:
@@ -233,15 +252,17 @@ class MixtureEstimator(DensityMixin, Estimator, ABC):
         """A start from a hard partition, made fit for EM."""
         return start
 
-    def _resume(self, job: Job, columns: Columns, trainer: Trainer) -> tuple[Mixture, float]:
-        mixture, blank = self._stored(job), self._blank(job, columns, trainer.family)
-        pairs = zip(vars(mixture).values(), vars(blank).values(), strict=True)
-        if any(old is not None and old.shape != new.shape for old, new in pairs):
+    def _resume(self, job: Job) -> tuple[Mixture, float]:
+        try:
+            mixture = self._stored(job)
+            shaped("means_", self.means_, (self.n_components, job.rows.shape[1]))
+        except ValueError as error:
             raise ValueError(
                 "warm_start needs the same n_components, kind of covariance and number of columns "
-                "as the last fit. Set warm_start=False."
-            )
-        return mixture, self.lower_bounds_[-1] if self.lower_bounds_ else -math.inf
+                f"as the last fit, but {error} Set warm_start=False."
+            ) from error
+        history = getattr(self, "lower_bounds_", None)
+        return mixture, history[-1] if history else -math.inf
 
 
 def _total_likelihood(job: Job, density: Density) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """The Gaussian mixture estimator."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array, as_float64, require_memory, to_host, workload
-from gpuclust._checks import Seed, host_floats, one_of, real_number, shaped
+from gpuclust._checks import Seed, as_table, one_of, real_number, shaped
 from gpuclust._job import Job
 from gpuclust._rows.columns import Columns
 from gpuclust.mixtures.covariances import KINDS, Kind, Ridge, automatic_ridge
@@ -141,9 +142,9 @@ class GaussianMixture(MixtureEstimator):
                 precisions, precisions.mT, atol=1e-6 * precisions.max()
             )
             positive = symmetric and kind.variances(precisions).min() > 0
-            if not positive or (roots := kind.precision_factors(precisions)) is None:
+            if not positive or (covariances := kind.inverse(precisions)) is None:
                 raise ValueError("precisions_init must be symmetric and positive definite.")
-            covariances = job.site.put(kind.product(roots))
+            covariances = job.site.put(covariances)
             factors = kind.precision_factors(covariances)
         return super()._given(job) | {"covariances": covariances, "precision_factors": factors}
 
@@ -155,21 +156,37 @@ class GaussianMixture(MixtureEstimator):
         self.precisions_ = job.give(job.take(self._kind.product(factors)))
 
     def _stored(self, job: Job) -> Mixture:
-        return replace(
-            super()._stored(job),
-            covariances=job.site.put(self.covariances_),
-            precision_factors=job.site.put(self.precisions_cholesky_),
-        )
+        factors = job.site.put(self._precision_factors())
+        return replace(super()._stored(job), precision_factors=factors)
+
+    def _resume(self, job: Job) -> tuple[Mixture, float]:
+        mixture, likelihood = super()._resume(job)
+        covariances = shaped("covariances_", self.covariances_, mixture.precision_factors.shape)
+        return replace(mixture, covariances=job.site.put(covariances)), likelihood
+
+    def _precision_factors(self) -> Array:
+        """Upper triangular and on the host, whichever of the attributes were set by hand."""
+        kind = self._kind
+        shape = kind.shape(*np.shape(self.means_))
+        name = "precisions_cholesky_" if hasattr(self, "precisions_cholesky_") else "covariances_"
+        given = shaped(name, getattr(self, name), shape)
+        factors = None
+        if kind.variances(given).min() > 0:
+            if name == "covariances_":
+                factors = kind.precision_factors(given)
+            elif not kind.full or not np.tril(given, -1).any():
+                factors = given
+            elif (covariances := kind.inverse(kind.product(given))) is not None:
+                factors = kind.precision_factors(covariances)  # they were np.linalg.cholesky's
+        if factors is None:
+            raise ValueError(f"{name} must be positive definite.")
+        return factors
 
     def _n_component_parameters(self) -> int:
-        return int(self.means_.size + self._kind.n_parameters(*self.means_.shape))
+        return math.prod(shape := np.shape(self.means_)) + self._kind.n_parameters(*shape)
 
     def _drawing(self) -> Callable[[int, Array, np.random.Generator], Array]:
-        means, kind, factors = (
-            to_host(self.means_),
-            self._kind,
-            host_floats(self.precisions_cholesky_),
-        )
+        means, kind, factors = to_host(as_table(self.means_)), self._kind, self._precision_factors()
         roots = np.linalg.inv(factors) if kind.full else 1 / factors
         roots = kind.for_each(roots.astype(means.dtype), *means.shape)
 

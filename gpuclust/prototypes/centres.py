@@ -48,7 +48,10 @@ class CentresEstimator(Transformer, ClusterMixin, Estimator):
     @contextmanager
     def _facing(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Job, Array]]:
         with self._applying(X, "cluster_centers_", sample_weight) as job:
-            yield job.changed(self._geometry.embed), job.take(self.cluster_centers_)
+            yield (
+                job.changed(self._geometry.embed),
+                self._geometry.as_centres(job.take(self.cluster_centers_)),
+            )
 
     def _inertia(self, job: Job, centres: Array) -> float:
         squares = job.rows.fold(assignment.cluster_sums, centres).squares

@@ -26,6 +26,7 @@ from gpuclust.prototypes.starts import starting_centres
 # The usual distance from the mean after standardising. Against the constant 1 it sets how much of
 # the sphere the rows cover, and so how much their distances are bent.
 _RADIUS = 0.5
+_LEAST_CONSTANT = 1e-150  # for a weight that has underflowed
 _DRAWS_PER_UNIT = 50  # until the rate has halved
 
 
@@ -36,7 +37,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
     ----------
     n_clusters : int, default=8
     learning_rate : float, default=0.1
-        At the first draw. It falls as one over the number of draws.
+        At the first draw. It falls as one over the number of draws. Only "online" has one.
     algorithm : {"online", "batch"}, default="online"
         "online" takes one row at a time, on the host. "batch" moves each unit to the direction of
         the sum of the rows that it wins, on either backend.
@@ -99,6 +100,8 @@ class CompetitiveLearning(ClusterMixin, Estimator):
             whole_number("max_iter", self.max_iter),
         )
         online = one_of("algorithm", self.algorithm, ("online", "batch")) == "online"
+        if not online:
+            self._refuse_changed('algorithm="batch"', "learning_rate", "patience")
         tol, rng = real_number("tol", self.tol), as_generator(self.random_state)
         with (
             self._fitting(X, sample_weight, Workload("centres", count, 20), on_host=online) as job,
@@ -129,7 +132,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """The winning unit for each row."""
-        with self._applying(X, "weights_", in_blocks=False) as job:
+        with self._applying(X, "weights_", in_blocks=False, n_added_columns=1) as job:
             sphere = job.changed(lambda X: self._augmented(X, job.take(self.mean_)))
             return job.give(sphere.rows.map(assignment.labels, job.take(self.weights_)))
 
@@ -144,7 +147,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
         """Undoes `_augmented`. Rounding can take a unit for extreme rows past the dtype's range."""
         xp = namespace(weights)
         limits = xp.finfo(weights.dtype)
-        constants = xp.maximum(as_float64(weights[:, -1:]), np.finfo(float).tiny ** 0.5)
+        constants = xp.maximum(as_float64(weights[:, -1:]), _LEAST_CONSTANT)
         points = as_float64(weights[:, :-1]) / constants * self.scale_ + as_float64(mean)
         points = xp.minimum(xp.maximum(points, float(limits.min)), float(limits.max))
         return xp.astype(points, weights.dtype)

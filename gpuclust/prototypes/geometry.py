@@ -12,6 +12,8 @@ from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import EUCLIDEAN, Gauge
 from gpuclust._ops.sphere import directions
 
+_ROUNDING = 1e-6  # of a unit vector in float32
+
 
 def unit_rows(X: Array, name: str = "X") -> Array:
     """A copy of X with rows of length 1. Raises ValueError if a row has no direction."""
@@ -34,14 +36,22 @@ def _on_sphere(means: Array, former: Array) -> Array:
     return xp.where(xp.any(means != 0, axis=1, keepdims=True), directions(means), former)
 
 
+def _unit_centres(points: Array) -> Array:
+    """Centres of length 1 keep their bits, so that ``predict`` repeats ``labels_``."""
+    xp, units = namespace(points), unit_rows(points, "cluster_centers_")
+    is_unit = xp.all(xp.abs(points - units) < _ROUNDING, axis=1, keepdims=True)
+    return xp.where(is_unit, points, units)
+
+
 class Geometry(NamedTuple):
     embed: Callable[..., Array]  # rows, and perhaps their name for errors
     best_centres: Callable[[Array, Array], Array]  # for clusters' means and former centres
+    as_centres: Callable[[Array], Array]  # for points that may have been set by hand
     gauge: Gauge
     error_scale: float  # from the squared Euclidean error
 
 
 GEOMETRIES = {
-    "euclidean": Geometry(_as_they_are, lambda means, _: means, EUCLIDEAN, 1.0),
-    "cosine": Geometry(unit_rows, _on_sphere, Gauge(scale=0.5), 0.5),
+    "euclidean": Geometry(_as_they_are, lambda means, _: means, _as_they_are, EUCLIDEAN, 1.0),
+    "cosine": Geometry(unit_rows, _on_sphere, _unit_centres, Gauge(scale=0.5), 0.5),
 }

@@ -14,7 +14,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from gpuclust._backend import Array, Workload, constant, namespace, to_host
-from gpuclust._checks import Seed, as_generator, host_floats, one_of, share, whole_number
+from gpuclust._checks import (
+    Seed,
+    as_generator,
+    host_floats,
+    one_of,
+    share,
+    whole_number,
+    with_edits,
+)
 from gpuclust._estimator import Estimator
 from gpuclust._job import Job
 from gpuclust._progress import Progress, progress_bar, silent
@@ -114,7 +122,7 @@ class LVQ(ClassifierMixin, Estimator):
 
         ``classes``, on the first call, lists all that will appear; by default those of this ``y``.
         """
-        resumes = hasattr(self, "prototypes_")
+        resumes = hasattr(self, "_book")
         work = Workload("centres", _USUAL_PROTOTYPES)
         with self._fitting(
             X, sample_weight, work, on_host=self._is_online, reset=not resumes
@@ -127,7 +135,7 @@ class LVQ(ClassifierMixin, Estimator):
                     f"classes={classes!r} has labels that were not among those of the first call, "
                     f"{self.classes_.tolist()}."
                 )
-            start = self._book if resumes else self._given_start(job)
+            start = self._resumed_book() if resumes else self._given_start(job)
             schedule = _Schedule(n_passes=1, shuffles=False, fades=False, reach=_LONG_LEASH)
             self._learn(job, y, start, schedule, as_generator(self.random_state), silent)
             self.n_iter_ = self.n_iter_ + 1 if resumes else 1
@@ -136,8 +144,10 @@ class LVQ(ClassifierMixin, Estimator):
     def predict(self, X: Any) -> Array:
         """The class of the nearest prototype. Classes that are not numbers come back in NumPy."""
         with self._applying(X, "prototypes_", in_blocks=False) as job:
+            if len(self.prototype_labels_) != np.shape(self.prototypes_)[0]:
+                raise ValueError("prototype_labels_ needs one class for each row of prototypes_.")
             winners = to_host(job.rows.map(assignment.labels, job.take(self.prototypes_)))
-            classes = self.prototype_labels_[winners]
+            classes = np.asarray(self.prototype_labels_)[winners]
             return job.give(classes) if classes.dtype.kind in "biuf" else classes
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -170,21 +180,33 @@ class LVQ(ClassifierMixin, Estimator):
             )
         return np.array([places[label] for label in found.names.tolist()], np.int32)[found.codes]
 
+    def _counts_per_class(self) -> Array:
+        wanted = np.ravel(self.prototypes_per_class).tolist()
+        if len(wanted) not in (1, len(self.classes_)):
+            raise ValueError(f"prototypes_per_class needs one number, or {len(self.classes_)}.")
+        return np.resize(
+            [whole_number("prototypes_per_class", n) for n in wanted], len(self.classes_)
+        )
+
+    def _resumed_book(self) -> Codebook:
+        points = with_edits(self._book.points, self.prototypes_, "prototypes_")
+        return self._book._replace(points=points)
+
     def _given_start(self, job: Job) -> Codebook:
         points, classes = np.empty((0, job.rows.shape[1])), np.empty(0, np.int32)
         if self.init is not None:
             classes = self._codes(np.asarray(to_host(self.init_labels)), "init_labels")
             points = host_floats(job.take_points(self.init, "init", len(classes)))
+            given = np.bincount(classes, minlength=len(self.classes_))
+            if given.all() and (given != self._counts_per_class()).any():
+                self._refuse_changed("an init that has every class", "prototypes_per_class")
         return Codebook(points, classes, points, 0.0)
 
     def _with_new_classes(
         self, job: Job, codes: Array, book: Codebook, reach: float, rng: np.random.Generator
     ) -> Codebook:
         """Prototypes for the classes that have none, and a leash long enough for these rows."""
-        wanted = np.ravel(self.prototypes_per_class).tolist()
-        if len(wanted) not in (1, len(self.classes_)):
-            raise ValueError(f"prototypes_per_class needs one number, or {len(self.classes_)}.")
-        wanted = [whole_number("prototypes_per_class", n) for n in wanted] * len(self.classes_)
+        wanted = self._counts_per_class()
         weights = np.ones(len(codes)) if job.weights is None else to_host(job.weights)
         xp, points, classes = namespace(job.X), [book.points[:0]], [book.classes]
         for code in np.setdiff1d(np.flatnonzero(np.bincount(codes, weights)), book.classes):
@@ -196,7 +218,7 @@ class LVQ(ClassifierMixin, Estimator):
                     X, None if job.weights is None else constant(weights[members], X)
                 ),
             )
-            count = min(wanted[code], len(members))
+            count = min(int(wanted[code]), len(members))
             start = (
                 own.summary.mean[None, :]
                 if count == 1

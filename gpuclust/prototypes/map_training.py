@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, constant, namespace, read, serial_blas, to_host
+from gpuclust._backend import (
+    Array,
+    as_float64,
+    constant,
+    namespace,
+    read,
+    require_memory,
+    serial_blas,
+    to_host,
+)
 from gpuclust._job import Job
 from gpuclust._progress import Progress, silent
 from gpuclust._rows import Rows
@@ -31,6 +40,8 @@ class MapTrainer:
     def in_batches(self, rows: Rows, units: Array) -> Array:
         """Each unit goes to the mean of all rows, weighted by the window around their winners."""
         xp, geometry = namespace(units), GEOMETRIES["cosine" if self.unit_length else "euclidean"]
+        what = f"A schedule of max_iter={self.n_passes:,} passes"
+        require_memory(32 * self.n_passes, np.empty(0), what, "Lower max_iter.")
         for width in np.geomspace(*self.widths[::-1], self.n_passes)[::-1]:
             sums, origin = rows.fold(cluster_sums, units), as_float64(units[:1, :])
             hits = sums.weights[:, None]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gpuclust._backend import Array, Workload, as_float64, constant, namespace, read
-from gpuclust._checks import Seed, as_generator, real_number, whole_number
+from gpuclust._checks import Seed, as_generator, real_number, whole_number, with_edits
 from gpuclust._estimator import warn_unconverged
 from gpuclust._job import Job
 from gpuclust._ops.group_sums import GroupSums, group_sums, per_weight
@@ -168,18 +168,24 @@ class MiniBatchKMeans(CentresEstimator):
         work = Workload("centres", count)
         with self._fitting(X, sample_weight, work, reset=not resumes) as job:
             if resumes:
-                stream = self._stream.moved(job.site.put)
-                if stream.centres.shape[0] != count:
-                    raise ValueError(
-                        f"n_clusters={count}, but the earlier batches have been fitted with "
-                        f"{stream.centres.shape[0]}. Call fit, or use a clone, to start anew."
-                    )
+                stream = self._resumed_stream(job)
             else:
                 stream = self._new_stream(job, as_generator(self.random_state), shown_whole=True)
                 self.n_steps_ = 0
             self._keep(job, self._step(stream, Sample(job.X, job.weights), job.rows)[0])
             self.n_steps_ += 1
         return self
+
+    def _resumed_stream(self, job: Job) -> Stream:
+        """The float64 state behind ``cluster_centers_``, with any changes made to those by hand."""
+        stream = self._stream.moved(job.site.put)
+        if stream.centres.shape[0] != self.n_clusters:
+            raise ValueError(
+                f"n_clusters={self.n_clusters}, but the earlier batches were fitted with "
+                f"{stream.centres.shape[0]}. Call fit, or use a clone, to start anew."
+            )
+        centres = with_edits(stream.centres, self.cluster_centers_, "cluster_centers_")
+        return stream._replace(centres=centres)
 
     def _new_stream(self, job: Job, rng: np.random.Generator, shown_whole: bool) -> Stream:
         job.require_rows("n_clusters", self.n_clusters)

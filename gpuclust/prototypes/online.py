@@ -19,7 +19,7 @@ from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 
 _LANES = lanes_for(np.float64)
 _MOST_DRAWS, _DRAWS_AHEAD = 1 << 16, 12
-_FAINT = 1e-9  # of the window's peak; prototypes below this are not moved
+_FAINT_SPREAD = 41.5  # where a Gaussian window is 1e-9 of its peak; units beyond are not moved
 
 
 class Window(NamedTuple):
@@ -140,9 +140,14 @@ def _learn(
             _move(blocks, winner // _LANES, X, i, simd.load(gains, 0), unit_length)
         else:
             for block in range(n_blocks):
-                shares = _window_shares(window, block, winner, widths[turn])
-                if simd.bits(shares > _FAINT):
-                    _move(blocks, block, X, i, shares * rate, unit_length)
+                spread = _spread(window, block, winner, widths[turn])
+                if window.is_bubble:
+                    inside = spread < 1 + 1e-9
+                    if simd.bits(inside):
+                        own_gains = simd.where(inside, simd.full(rate), 0.0)
+                        _move(blocks, block, X, i, own_gains, unit_length)
+                elif simd.bits(spread < _FAINT_SPREAD):
+                    _move(blocks, block, X, i, exp(spread * -0.5) * rate, unit_length)
 
         quiet = quiet + 1 if rate * rate * squares[winner] < tol * tol else 0
         if quiet == patience:
@@ -151,14 +156,12 @@ def _learn(
 
 
 @inlined
-def _window_shares(window: Window, block: int, winner: int, width: float) -> Any:
+def _spread(window: Window, block: int, winner: int, width: float) -> Any:
+    """The squared distances on the grid from a block of units to the winner, in window widths."""
     positions = window.positions
     across = simd.load(positions, block * _LANES) - positions[0, winner]
     down = simd.load(positions, positions.shape[1] + block * _LANES) - positions[1, winner]
-    spread = simd.fma(across, across, down * down) * (1 / (width * width))
-    if window.is_bubble:
-        return simd.where(spread < 1 + 1e-9, simd.full(1.0), 0.0)
-    return exp(spread * -0.5)
+    return simd.fma(across, across, down * down) * (1 / (width * width))
 
 
 @inlined

@@ -133,7 +133,7 @@ class ScatterClustering(ClusterMixin, Estimator):
         """The cluster that each row would harm the criterion least by joining."""
         with self._applying(X, "cluster_centers_", in_blocks=False) as job:
             rows, centres = job.X, beside(job.take(self.cluster_centers_), job.X)
-            if self.projection_ is not None:
+            if getattr(self, "projection_", None) is not None:
                 axes, origin = (
                     job.rows_site.put(self.projection_),
                     as_float64(nearest_to_zero(centres)),

@@ -36,7 +36,11 @@ from gpuclust.prototypes.geometry import unit_rows
 from gpuclust.prototypes.grid import Grid
 from gpuclust.prototypes.map_training import MapTrainer, principal_plane
 
-_LAST_WIDTHS = {"gaussian": 0.35, "bubble": 0.9}
+# The last width of the window, for maps whose longer side has these lengths. Below about 0.7 a unit
+# no longer feels its neighbours and the map turns speckled; but a map of a few units is used for
+# clustering, and a wide window would pull them together.
+_MAP_SIDES = (3, 6, 24)
+_LAST_WIDTHS = {"gaussian": (0.35, 0.7, 1.0), "bubble": (0.9, 1.5, 1.5)}
 
 
 class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
@@ -56,9 +60,10 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
     init : {"pca", "random"} or array of shape (n_units, n_features), default="pca"
     sigma, final_sigma : float, optional
         The window's first and last width, in grid steps. By default a third of the longer side,
-        and 0.35 (for "bubble", 0.9). A wider last window gives a smoother map that fits less well.
+        and from 0.35 for a side of 3 through 0.7 for 6 to 1 for 24 (for "bubble", 0.9 to 1.5).
+        A narrower last window gives a map that fits more closely but is less smooth.
     learning_rate : float, default=0.5
-        For "online", at the first draw. It shrinks to a twenty-fifth.
+        At the first draw; it shrinks to a twenty-fifth. Only "online" has one.
     verbose : bool, default=False
     random_state : int, Generator, RandomState or None
     backend : {"auto", "numpy", "cupy"}, default="auto"
@@ -113,6 +118,8 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
         online = one_of("algorithm", self.algorithm, ("batch", "online")) == "online"
         is_bubble = one_of("neighborhood", self.neighborhood, _LAST_WIDTHS) == "bubble"
         rate, rng = share("learning_rate", self.learning_rate), as_generator(self.random_state)
+        if not online:
+            self._refuse_changed('algorithm="batch"', "learning_rate")
         work = Workload("centres", grid.size, n_passes)
         with (
             self._fitting(X, sample_weight, work, in_blocks=True, on_host=online) as job,
@@ -204,11 +211,8 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
     def _widths(self) -> tuple[float, float]:
         first = max(max(self._sides) / 3, 1.0) if self.sigma is None else self.sigma
         first = real_number("sigma", first, least=0.01)
-        last = (
-            min(_LAST_WIDTHS[self.neighborhood], first)
-            if self.final_sigma is None
-            else self.final_sigma
-        )
+        usual = float(np.interp(max(self._sides), _MAP_SIDES, _LAST_WIDTHS[self.neighborhood]))
+        last = min(usual, first) if self.final_sigma is None else self.final_sigma
         return first, real_number("final_sigma", last, least=0.01)
 
     def _embedded(self, job: Job) -> Job:
@@ -217,6 +221,8 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
     @contextmanager
     def _facing(self, X: Any) -> Iterator[tuple[Job, Array]]:
         with self._applying(X, "cluster_centers_") as job:
+            if (n_units := np.shape(self.cluster_centers_)[0]) != self._grid.size:
+                raise ValueError(f"shape={self.shape!r} does not suit {n_units} cluster_centers_.")
             yield self._embedded(job), job.take(self.cluster_centers_)
 
     def _start(self, job: Job, rng: np.random.Generator) -> Array:

@@ -73,8 +73,10 @@ def test_old_faithful(backend, dtype, public_table):
 @given(seeds, st.sampled_from(list(KINDS)), st.booleans())
 def test_the_likelihood_never_falls(backend, seed, kind, fixed):
     X, weights = hard_table("plain", (200, 2), float, seed), np.random.default_rng(seed).random(200)
-    options = {"reg_covar": 0, "tol": 0, "max_iter": 8, "priors": [0.3, 0.7] if fixed else None}
-    model = GaussianMixture(**start_at(X[:2], kind), **options).fit(backend.put(X), None, weights)
+    model = GaussianMixture(**start_at(X[:2], kind), reg_covar=0, tol=0, max_iter=8)
+    if fixed:
+        model.set_params(priors=[0.3, 0.7], weights_init=None)
+    model.fit(backend.put(X), None, weights)
     assert np.diff([*model.lower_bounds_, model.lower_bound_]).min() > -1e-12
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
+from sklearn.preprocessing import scale
 
 from gpuclust import LVQ, CompetitiveLearning, SelfOrganizingMap
 from gpuclust.prototypes.grid import Grid
@@ -102,9 +103,20 @@ def test_maps_come_out_ordered(algorithm, init):
     square = 1e6 + np.random.default_rng(0).random((3000, 2))
     som = SelfOrganizingMap(algorithm=algorithm, init=init, random_state=0).fit(square)
     assert som.topographic_error(square) < 0.02
-    assert som.quantization_error(square) < 0.04  # a perfect 10 x 10 lattice has 0.0383
+    assert som.quantization_error(square) < 0.043
+    close = som.set_params(final_sigma=0.35).fit(square)
+    assert close.quantization_error(square) < 0.04  # a perfect 10 x 10 lattice has 0.0383
     line = SelfOrganizingMap(12, algorithm, init=init, random_state=0).fit(square[:, :1])
     assert abs(np.sign(np.diff(line.cluster_centers_.ravel())).sum()) == 11
+
+
+@both_ways
+@pytest.mark.parametrize("neighborhood", ["gaussian", "bubble"])
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_the_default_map_is_smooth_on_real_tables(algorithm, neighborhood, load):
+    X = scale(load().data)
+    som = SelfOrganizingMap(algorithm=algorithm, topology="hexagonal", neighborhood=neighborhood)
+    assert som.set_params(random_state=0).fit(X).topographic_error(X) < 0.08
 
 
 @both_ways

@@ -40,3 +40,32 @@ def test_batches_that_miss_most_centres_do_not_undo_a_good_start(given):
     )
     assert_same_partition(model.fit_predict(X), truth)
     assert model.inertia_ < 1.1 * ((X - centres[truth]) ** 2).sum()
+
+
+@pytest.mark.parametrize("n_first", [50, 5000])
+def test_a_first_batch_of_any_size_counts_once(n_first):
+    rng = np.random.default_rng(0)
+    batches = rng.random((n_first, 2)), 7 + rng.random((300, 2))
+    model = MiniBatchKMeans(1, random_state=0).partial_fit(batches[0]).partial_fit(batches[1])
+    np.testing.assert_allclose(model.cluster_centers_[0], np.concatenate(batches).mean(axis=0))
+
+
+@pytest.mark.parametrize("batch_size", [7, 64, 500])
+def test_max_iter_bounds_the_rows_drawn(batch_size):
+    model = MiniBatchKMeans(3, batch_size=batch_size, max_iter=4, max_no_improvement=None)
+    model.fit(np.random.default_rng(0).random((90, 2)))
+    assert model.n_iter_ == 4
+    assert model.n_steps_ == 4 * 90 // min(batch_size, 90)
+
+
+def test_a_fit_without_labels_drops_those_of_the_last():
+    X = np.random.default_rng(0).random((90, 2))
+    model = MiniBatchKMeans(3, random_state=0).fit(X).set_params(compute_labels=False).fit(X[:30])
+    assert not hasattr(model, "labels_")
+    assert not hasattr(model, "inertia_")
+
+
+def test_a_stream_cannot_change_its_number_of_clusters():
+    X = np.random.default_rng(0).random((90, 2))
+    with pytest.raises(ValueError, match="earlier batches"):
+        MiniBatchKMeans(3).partial_fit(X).set_params(n_clusters=4).partial_fit(X)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import nullcontext
 
 import dask.array as da
 import numpy as np
@@ -43,15 +44,13 @@ def test_a_nan_in_one_block(client):
 
 def test_a_worker_dies_in_mid_fit(client, monkeypatch):
     want, victims = KMeans(4, init=X[:4]).fit(X), list(client.run(os.getpid).values())[:1]
-    passes, settings = iter(range(1000)), kmeans.Settings
+    passes = iter(range(1000))
 
     def kill_at_the_third_pass(error):
         if next(passes) == 2:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    monkeypatch.setattr(
-        kmeans, "Settings", lambda *args, **_: settings(*args, progress=kill_at_the_third_pass)
-    )
+    monkeypatch.setattr(kmeans, "progress_bar", lambda *_: nullcontext(kill_at_the_third_pass))
     model = KMeans(4, init=X[:4]).fit(da.from_array(X, (200, 3)).persist())
     assert not victims
     assert_allclose(model.cluster_centers_, want.cluster_centers_, atol=1e-12)

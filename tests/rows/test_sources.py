@@ -1,5 +1,7 @@
 """Streamed and Dask rows give what resident rows do."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,7 +13,7 @@ from gpuclust._backend import Workload, gpu, staging
 from gpuclust._bench.timing import peak_bytes
 from gpuclust._kernels.cpu import threads
 from gpuclust._rows import sources
-from tests.support import assert_same_partition, blobs, da, dask, hard_table
+from tests.support import assert_same_partition, blobs, da, dask, hard_table, pd
 
 X, TRUTH = blobs([[1, 1, 9], [9, 0, 1], [0, 9, 1]], 100, 1)
 WEIGHTS = np.random.default_rng(0).integers(3, size=300) * (np.arange(300) > 70)
@@ -174,3 +176,20 @@ def test_relocation_on_a_sample_of_sorted_blocks():
     X, truth = X[np.argsort(truth)], np.sort(truth)
     model = gpuclust.KMeans(4, init="random", random_state=0).fit(da.from_array(X, chunks=5000))
     assert_same_partition(model.labels_, truth)
+
+
+def test_a_dask_array_of_numbers_and_flags():
+    frame = pd.DataFrame({"x": np.arange(40.0) % 2 * 9, "flag": np.arange(40) % 2 == 0})
+    rows = da.from_array(frame.to_numpy(), (10, 2))
+    assert rows.dtype == object
+    centres = gpuclust.KMeans(2, init=[[0, 0], [9, 0]]).fit(rows).cluster_centers_
+    assert centres.tolist() == [[0, 1], [9, 0]]
+
+
+@pytest.mark.parametrize("kind", [gpuclust.KMeans, gpuclust.GaussianMixture])
+def test_a_pickle_holds_the_labels_and_not_the_rows(kind):
+    rows = np.random.default_rng(0).random((2000, 12))
+    model = kind(2, random_state=0).fit(da.from_array(rows, (500, 12)))
+    pickled = pickle.dumps(model)
+    assert len(pickled) < rows.nbytes / 8
+    assert pickle.loads(pickled).labels_.tolist() == model.predict(rows).tolist()

@@ -40,7 +40,8 @@ def _lvq(algorithm: str, problem: Problem, backend: str) -> Array:
 
 
 def _competitive(algorithm: str, problem: Problem, backend: str) -> Array:
-    model = CompetitiveLearning(problem.k, RATE, algorithm, False, init=problem.start, tol=0)
+    rate = RATE if algorithm == "online" else CompetitiveLearning().learning_rate
+    model = CompetitiveLearning(problem.k, rate, algorithm, False, init=problem.start, tol=0)
     model.set_params(max_iter=problem.iterations, random_state=0, backend=backend)
     return model.fit(problem.X).cluster_centers_
 
