@@ -96,6 +96,12 @@ def test_variances_are_those_of_the_clean_rows(kind, fill):
     assert np.ravel(covariance)[0] == pytest.approx(want, rel=0.01)
 
 
+def test_a_weightless_row_does_not_overflow_in_a_small_unit():
+    X, truth, weights, is_clean = spoilt_blobs(LEAST_FLOAT32, "weight 0", "float32", 0)
+    X[is_clean] /= 100
+    assert_clean_rows_stay_apart(g.GaussianMixture(3), X, truth, weights, is_clean)
+
+
 def test_the_floor_on_a_flag_does_not_depend_on_how_rare_it_is():
     X, truth = blobs([[0], [20]], 400, 1)
     for flags in (truth, truth * (np.arange(800) < 9)):

@@ -35,7 +35,8 @@ class Columns(NamedTuple):
 def broad_sample(rows: Rows, summary: Summary, count: int, rng: np.random.Generator) -> Sample:
     """About half drawn evenly, half by squared distance from the middle (Bachem et al., 2018)."""
     if rows.shape[0] <= count:
-        return rows.draw(count, rng)
+        sample = rows.draw(count, rng)
+        return sample if rows.weights is None else _without_weightless_values(sample)
     middle = central_point(rows.draw(64, rng).X)[None, :]
     return rows.draw(count, rng, _remoteness, middle, summary.variance * rows.shape[1] or 1.0)
 
@@ -48,6 +49,13 @@ def covering_sample(rows: Rows, summary: Summary, count: int, rng: np.random.Gen
     if summarise(ResidentRows(*sample)).variance >= _LEAST_COVERAGE * summary.variance:
         return sample
     return broad_sample(rows, summary, count, rng)
+
+
+def _without_weightless_values(sample: Sample) -> Sample:
+    """Rows of weight 0 become copies of the heaviest, so that their values can spoil nothing."""
+    (X, weights), xp = sample, namespace(sample.X)
+    heaviest = xp.take(X, xp.argmax(weights, keepdims=True), axis=0)
+    return Sample(xp.where(weights[:, None] > 0, X, heaviest), weights)
 
 
 def _remoteness(block: Block, middle: Array, usual_square: float) -> Array:
