@@ -7,7 +7,10 @@ import numpy as np
 
 from gpuclust import metrics
 from gpuclust._backend import Array
+from gpuclust._rows import ResidentRows
 from gpuclust.cli.methods import SILHOUETTE_ROWS
+from gpuclust.metrics.labels import encode
+from gpuclust.selection import sampled_silhouette
 from gpuclust.tables.model import TableModel
 from gpuclust.tables.table import Table
 
@@ -16,14 +19,12 @@ def internal_indices(X: Array, labels: Array, seed: int, backend: str) -> dict[s
     """None stands for infinity, which JSON lacks."""
     if not 1 < np.count_nonzero(np.bincount(labels)) < len(X):
         return {}
+    rows, clusters = ResidentRows(X), encode(labels, "labels")
     indices = {
+        "silhouette": sampled_silhouette(rows, clusters, SILHOUETTE_ROWS, seed, backend),
         "davies_bouldin": metrics.davies_bouldin_score(X, labels, backend=backend),
         "calinski_harabasz": metrics.calinski_harabasz_score(X, labels, backend=backend),
     }
-    sample = np.random.default_rng(seed).choice(len(X), min(len(X), SILHOUETTE_ROWS), replace=False)
-    if len(np.unique(labels[sample])) > 1:
-        silhouette = metrics.silhouette_score(X[sample], labels[sample], backend=backend)
-        indices = {"silhouette": silhouette} | indices
     return {name: value if value < np.inf else None for name, value in indices.items()}
 
 

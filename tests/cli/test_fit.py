@@ -71,7 +71,7 @@ def test_the_defaults_do_not_mislead():
 def test_every_method_fits_saves_and_predicts(method, k):
     options = f"-k {k} --method {method} --columns größe,depth"
     facts = json.loads(run(f"fit in.csv {options} --json --out out.csv --save m"))
-    assert facts["k"] == 2 or method == "gmm"  # BIC may prefer tiny components on 40 rows
+    assert facts["k"] == 2
     pl.read_csv("in.csv").reverse().select("depth", pl.col("größe").alias(" GRÖßE")).write_csv(
         "new.csv"
     )
@@ -79,6 +79,12 @@ def test_every_method_fits_saves_and_predicts(method, k):
     assert [row["cluster"] for row in written("new-out.csv")][::-1] == [
         row["cluster"] for row in written()
     ]
+
+
+@pytest.mark.parametrize("seed", [8, 11, 17])
+def test_a_mixture_is_not_chosen_for_components_of_a_row_or_two(seed):
+    np.save("in.npy", blobs([[3, 2000, 1], [9, 2000, 7]], 20, 0.5, seed)[0][:, ::2].round(2))
+    assert json.loads(run("fit in.npy --method gmm --scale --json"))["k"] == 2
 
 
 def test_bernoulli_nominal_pca_and_a_picture():
