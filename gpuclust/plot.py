@@ -3,6 +3,7 @@
 Each draws on ``ax``, or on a new figure, and gives the axes back. Arrays may be on a GPU.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.cluster import hierarchy
 
 from gpuclust._backend import Array, constant, namespace, to_host
-from gpuclust._checks import as_table, host_floats
+from gpuclust._checks import as_table, host_floats, one_of, whole_number
 from gpuclust.features.pca import PCA
 from gpuclust.metrics.labels import encode
 from gpuclust.metrics.silhouette import silhouette_samples
@@ -38,18 +39,21 @@ def clusters(
 ) -> Axes:
     """Rows coloured by cluster: as they are in one or two columns, and by PCA in more.
 
+    ``column_names`` label the axes, or name the heaviest column of each principal component.
+    ``cluster_names`` go in the legend, or above 20 clusters on the clusters themselves.
     Above 20,000 rows a sample is drawn, in which every cluster appears.
     """
-    return _scatter(X, labels, _axes(ax), column_names, cluster_names or {})[0]
+    if cluster_names is not None and not hasattr(cluster_names, "keys"):
+        raise TypeError("cluster_names must map labels to names, such as {0: 'tea', 1: 'coffee'}.")
+    return _scatter(X, labels, ax, column_names, {} if cluster_names is None else cluster_names)[0]
 
 
 def mixture(model: Any, X: Any, ax: Axes | None = None) -> Axes:
     """`clusters` of a Gaussian mixture, with each component's ellipse of two deviations."""
-    labels = model.predict(X)
-    ax, origin, plane = _scatter(X, labels, _axes(ax), None, {})
     means, kind = host_floats(model.means_), KINDS[model.covariance_type]
     if means.shape[1] < 2:
         raise ValueError("Ellipses need at least two columns.")
+    ax, origin, plane = _scatter(X, model.predict(X), ax, None, {})
     for mean, own in zip(
         means, kind.for_each(host_floats(model.covariances_), *means.shape), strict=True
     ):
@@ -65,6 +69,7 @@ def mixture(model: Any, X: Any, ax: Axes | None = None) -> Axes:
 
 def dendrogram(model: Any, ax: Axes | None = None, *, n_leaves: int = 30) -> Axes:
     """The last merges of a fitted `AgglomerativeClustering`, or of a linkage matrix."""
+    n_leaves = whole_number("n_leaves", n_leaves, least=2)
     ax, matrix = _axes(ax), host_floats(getattr(model, "linkage_matrix_", model))
     count = getattr(model, "n_clusters_", 1)
     cut = matrix[-count:, 2][:2].mean() if 1 < count <= len(matrix) else 0
@@ -94,10 +99,23 @@ def hits(som: Any, X: Any = None, ax: Axes | None = None) -> Axes:
     return _map(som, som.hits_ if X is None else som.hit_counts(X), "rows", "Blues", _axes(ax))
 
 
-def silhouette(X: Any, labels: Any, ax: Axes | None = None, *, metric: str = "euclidean") -> Axes:
-    """Each cluster's sorted silhouettes, and their mean. Above 20,000 rows, those of a sample."""
-    ax, (rows, found, codes) = _axes(ax), _sampled(X, labels)
-    widths, bottom, middles = host_floats(silhouette_samples(rows, codes, metric=metric)), 0.0, []
+def silhouette(
+    X: Any,
+    labels: Any,
+    ax: Axes | None = None,
+    *,
+    metric: str = "euclidean",
+    **metric_options: Any,
+) -> Axes:
+    """Each cluster's sorted silhouettes, and their mean. Above 20,000 rows, those of a sample.
+
+    ``metric`` and its options are those of `silhouette_samples`.
+    """
+    rows, found, codes = _sampled(X, labels, is_pairwise=metric == "precomputed")
+    widths = host_floats(silhouette_samples(rows, codes, metric=metric, **metric_options))
+    # The sample has more than its share of the small clusters.
+    mean = np.average(widths, weights=(found.sizes / np.bincount(codes))[codes])
+    ax, bottom, middles = _axes(ax), 0.0, []
     for code, colour in enumerate(_colours(len(found.names))):
         own = np.sort(widths[codes == code])
         ax.fill_betweenx(
@@ -110,18 +128,20 @@ def silhouette(X: Any, labels: Any, ax: Axes | None = None, *, metric: str = "eu
         )
         middles.append(bottom + len(own) / 2)
         bottom += len(own) + len(codes) / 100
-    ax.axvline(widths.mean(), color="0.2", linestyle="--")
+    ax.axvline(mean, color="0.2", linestyle="--")
     step = len(middles) // _MOST_IN_LEGEND + 1
     ax.set_yticks(middles[::step], [_literal(name) for name in found.names[::step]])
     note = f", on {len(codes):,} sampled rows" * (len(codes) < len(found.codes))
-    ax.set(xlabel=f"silhouette (mean {widths.mean():.2f}{note})", ylabel="cluster")
+    ax.set(xlabel=f"silhouette (mean {mean:.2f}{note})", ylabel="cluster")
     return ax
 
 
 def sweep(result: Any, ax: Axes | None = None, *, criterion: str | None = None) -> Axes:
     """One column of a `sweep` against k, by default the one that chose, with the choice marked."""
-    ax, criterion = _axes(ax), criterion or result.criterion
-    ax.plot(result["n_clusters"], result[criterion], "o-")
+    criterion = result.criterion if criterion is None else criterion
+    values = result[one_of("criterion", criterion, result.table_)]
+    ax = _axes(ax)
+    ax.plot(result["n_clusters"], values, "o-")
     ax.axvline(result.best_k_, color="0.2", linestyle="--")
     ax.set(xlabel="clusters", ylabel=criterion)
     return _whole_ticks(ax)
@@ -152,8 +172,8 @@ def _whole_ticks(ax: Axes) -> Axes:
 
 
 def _literal(text: Any) -> str:
-    """Matplotlib would typeset what is between dollar signs."""
-    return str(text).replace("$", r"\$")
+    """Matplotlib would typeset what is between dollar signs, and put control characters in SVG."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", str(text)).replace("$", r"\$")
 
 
 def _colours(count: int) -> Array:
@@ -162,29 +182,39 @@ def _colours(count: int) -> Array:
     return palette(np.arange(count) % palette.N)
 
 
-def _sampled(X: Any, labels: Any) -> tuple[Array, Any, Array]:
+def _sampled(X: Any, labels: Any, is_pairwise: bool = False) -> tuple[Array, Any, Array]:
     """Host rows in a random order, so that no cluster is drawn over another; and their labels."""
     X = as_table(X)
     found = encode(labels, "labels", X.shape[0])
     rng = np.random.default_rng(0)
     chances = np.maximum(_MOST_POINTS / X.shape[0], _LEAST_OF_A_CLUSTER / found.sizes)
     chosen = rng.permutation(np.flatnonzero(rng.random(X.shape[0]) < chances[found.codes]))
-    return to_host(namespace(X).take(X, constant(chosen, X), axis=0)), found, found.codes[chosen]
+    rows = namespace(X).take(X, constant(chosen, X), axis=0)
+    if is_pairwise and X.shape[0] == X.shape[1]:  # any other is refused by its shape
+        rows = namespace(X).take(rows, constant(chosen, X), axis=1)
+    return to_host(rows), found, found.codes[chosen]
 
 
 def _scatter(
-    X: Any, labels: Any, ax: Axes, column_names: Any, cluster_names: Mapping[Any, str]
+    X: Any, labels: Any, ax: Axes | None, column_names: Any, cluster_names: Mapping[Any, str]
 ) -> tuple[Axes, Array, Array]:
     """Also gives the origin and the two axes of the plane that is shown."""
-    (rows, found, codes), names = _sampled(X, labels), getattr(X, "columns", None)
-    names = list(column_names or (names is not None and list(names)) or ("column 1", "column 2"))
+    rows, found, codes = _sampled(X, labels)
+    if column_names is None:
+        names = list(getattr(X, "columns", ("column 1", "column 2")))
+    elif isinstance(column_names, str) or len(names := list(column_names)) != rows.shape[1]:
+        raise ValueError(f"column_names must list a name for each of the {rows.shape[1]} columns.")
+    ax = _axes(ax)
     origin, plane = np.zeros(rows.shape[1]), np.eye(2, rows.shape[1])
     if rows.shape[1] > 2 and len(rows) > 1:
         pca = PCA(2, backend="numpy").fit(rows)
         origin, plane = pca.mean_, pca.components_
+        heaviest = ["", ""]
+        if column_names is not None:
+            heaviest = [f", most from {names[j]}" for j in np.abs(plane).argmax(axis=1)]
         names = [
-            f"principal component {j} ({s:.0%})"
-            for j, s in enumerate(pca.explained_variance_ratio_, 1)
+            f"principal component {j + 1} ({ratio:.0%}){heaviest[j]}"
+            for j, ratio in enumerate(pca.explained_variance_ratio_)
         ]
     x, y = plane @ (rows - origin).T
     if rows.shape[1] == 1:
@@ -205,6 +235,11 @@ def _scatter(
         ax.legend(
             dots, list(map(_literal, texts)), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
         )
+    else:
+        for code, name in enumerate(found.names.tolist()):
+            if name in cluster_names:
+                middle = np.median(x[codes == code]), np.median(y[codes == code])
+                ax.annotate(_literal(cluster_names[name]), middle, ha="center", fontsize=7)
     return ax, origin, plane
 
 

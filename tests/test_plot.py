@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from sklearn.metrics import silhouette_score
 
 import gpuclust as g
@@ -73,3 +74,38 @@ def test_curves(ax):
     assert len(plot.spectrum(spectral, ax).lines[-1].get_xdata()) == 3
     assert plot.sweep(result, ax).lines[-1].get_xdata()[0] == 3
     assert plot.explained_variance(g.PCA().fit(X), ax).lines[-1].get_ydata()[-1] == pytest.approx(1)
+
+
+def test_silhouette_in_other_metrics(ax):
+    want = silhouette_score(X, TRUTH, metric="minkowski", p=3)
+    plot.silhouette(X, TRUTH, ax, metric="minkowski", p=3)
+    plot.silhouette(cdist(X, X, "minkowski", p=3), TRUTH, ax, metric="precomputed")
+    assert_allclose([line.get_xdata()[0] for line in ax.lines], [want, want])
+
+
+def test_the_mean_of_a_sampled_silhouette_does_not_favour_small_clusters(ax, monkeypatch):
+    monkeypatch.setattr(plot, "_MOST_POINTS", 100)
+    rows = np.r_[np.zeros((2000, 1)), 50 + np.random.default_rng(0).random((40, 1))]
+    labels = np.r_[[0] * 2000, [1, 2] * 20]
+    mean = plot.silhouette(rows, labels, ax).lines[0].get_xdata()[0]
+    assert mean == pytest.approx(silhouette_score(rows, labels))
+
+
+def test_names_are_shown_however_many_columns_and_clusters(ax):
+    rows, names = np.c_[X, 100 * X[:, 0]], np.array(["a", "b", "wide\x1b"])
+    plot.clusters(rows, np.arange(120) % 30, ax, column_names=names, cluster_names={7: "tea"})
+    assert ax.get_xlabel().endswith("most from wide ")
+    assert [text.get_text() for text in ax.texts] == ["tea"]
+
+
+def test_arguments_that_cannot_be_obeyed_are_refused(ax):
+    with pytest.raises(ValueError, match="each of the 2 columns"):
+        plot.clusters(X, TRUTH, ax, column_names=["a", "b", "c"])
+    with pytest.raises(TypeError, match="cluster_names"):
+        plot.clusters(X, TRUTH, ax, cluster_names=["a", "b", "c"])
+    with pytest.raises(ValueError, match="n_leaves"):
+        plot.dendrogram(g.linkage(X), ax, n_leaves=0)
+    with pytest.raises(ValueError, match="'inertia', not 'bic'"):
+        plot.sweep(g.sweep(g.KMeans(), X, [2]), ax, criterion="bic")
+    with pytest.raises(TypeError, match="nonsense"):
+        plot.silhouette(X, TRUTH, ax, nonsense=1)
