@@ -16,6 +16,10 @@ from gpuclust._backend import Array, to_host
 from gpuclust.metrics.labels import factorise, missing
 
 _KINDS_OF_MISSING = ("NoneType", "NAType", "NaTType")
+# A fill value is this many times the range of the other values away from them. -9999 passes
+# beside a range of 400, and the tail of a skewed column hardly ever does.
+_FILL_GAP = 20
+_MIN_ORDINARY = 10  # fewer values do not show a column's range
 
 
 @dataclass
@@ -69,6 +73,26 @@ def read_columns(X: Any) -> list[Column]:
     table = np.array(X, object) if isinstance(X, list | tuple) else to_host(X)
     table = check_array(table, dtype=None, ensure_all_finite=False)
     return [_of_values(f"x{j}", values) for j, values in enumerate(table.T)]
+
+
+def ordinary_values(numbers: Array) -> Array:
+    """Without NaN and fill values: a least or greatest value, however frequent, far out."""
+    values = numbers[~np.isnan(numbers)]
+    while len(values) > _MIN_ORDINARY and (rest := _without_far_ends(values)) is not None:
+        values = rest
+    return values
+
+
+def _without_far_ends(values: Array) -> Array | None:
+    low, high = values.min(), values.max()
+    above, below = values > low, values < high
+    for is_kept in (above, below, above & below):
+        if len(rest := values[is_kept]) >= _MIN_ORDINARY:
+            least, greatest = rest.min(), rest.max()
+            gap = min(gap for gap in (least - low, high - greatest) if gap > 0)
+            if 0 < greatest - least < gap / _FILL_GAP:
+                return rest
+    return None
 
 
 def _of_series(series: Any) -> Column:

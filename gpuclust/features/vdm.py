@@ -5,6 +5,7 @@ VDM_p(a, b) = sum_i |P(i | a) - P(i | b)|^p. So once each category is replaced b
 P(. | category), the mixed VDM distance is the ordinary Minkowski distance, for every p.
 """
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Self
 
@@ -14,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._backend import BACKENDS, Array, Placement, require_memory
 from gpuclust._checks import Seed, as_generator, one_of, whole_number
-from gpuclust.features.mixed_table import Column, read_columns
+from gpuclust._ops.duplicates import distinct_rows
+from gpuclust.features.mixed_table import Column, ordinary_values, read_columns
 from gpuclust.metrics.labels import encode
 from gpuclust.prototypes.kmeans import KMeans
 from gpuclust.selection import sweep
@@ -37,10 +39,12 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
         "auto" takes the text, categorical and boolean columns.
     n_groups : int or "auto", default="auto"
         Without ``y``, the groups are the clusters of k-means on the one-hot and standardised
-        columns. "auto" takes the count from 2 to 8 with the best silhouette.
+        columns. "auto" takes the count from 2 to 8 with the best silhouette. With ``y``, a count
+        must be that of its classes.
     standardize : bool, default=False
         Give continuous columns mean 0 and variance 1. Nominal ones span at most 0 to 1, so set it
-        unless the continuous ones are on that scale already.
+        unless the continuous ones are on that scale already. Fill values, such as -9999, are left
+        out of the mean and the variance.
     random_state : int, Generator, RandomState or None, default=0
     backend : {"auto", "numpy", "cupy"}, default="auto"
         For the first clustering.
@@ -88,25 +92,37 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
 
     def _learn(self, X: Any, columns: list[Column], y: Any) -> Self:
         one_of("backend", self.backend, BACKENDS)
+        if not isinstance(self.standardize, bool | np.bool_):
+            raise ValueError(f"standardize must be True or False, not {self.standardize!r}.")
+        n_groups = None if self.n_groups == "auto" else whole_number("n_groups", self.n_groups)
+        rng = as_generator(self.random_state)
         nominal, n_rows = self._nominal_flags(columns), len(columns[0].values)
         coded = [column.categories for column, flag in zip(columns, nominal, strict=True) if flag]
         numbers = [
             column.numbers() for column, flag in zip(columns, nominal, strict=True) if not flag
         ]
-        offsets, scales = np.reshape([_mean_and_deviation(values) for values in numbers], (-1, 2)).T
+        scalings = [
+            _mean_and_deviation(ordinary_values(values)) if self.standardize else (0.0, 1.0)
+            for values in numbers
+        ]
 
         self.backend_, self.kernels_ = "numpy", "portable"
+        has_classes = bool(coded) and y is not None
         if not coded:
             y = np.zeros(n_rows, int)
         elif y is None:
-            standard = [
-                np.nan_to_num((v - o) / s) for v, o, s in zip(numbers, offsets, scales, strict=True)
-            ]
+            standard = [_standard_scores(values) for values in numbers]
             indicators = [flags for _, codes in coded for flags in _indicators(codes)]
-            y = self._first_clustering(np.stack(standard + indicators, axis=1, dtype=np.float32))
+            rows = np.stack(standard + indicators, axis=1, dtype=np.float32)
+            y = self._first_clustering(rows, n_groups, rng)
         groups = encode(y, "y", n_rows)
         if groups.names.dtype.kind == "f" and np.any(groups.names % 1):
             raise ValueError("y must hold classes, but it is continuous. Bin it, or leave it out.")
+        if has_classes and n_groups not in (None, len(groups.names)):
+            raise ValueError(
+                f"n_groups={n_groups}, but the groups are the {len(groups.names)} classes of y. "
+                'Leave y out, or set n_groups="auto".'
+            )
         cells = len(groups.names) * max((len(names) for names, _ in coded), default=0)
         require_memory(
             16 * cells, groups.codes, "Counting each category in each class", "Merge classes."
@@ -119,8 +135,7 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
         self.encodings_ = [
             _conditional_shares(codes, groups.codes, len(groups.names)) for _, codes in coded
         ]
-        self.offsets_ = offsets if self.standardize else np.zeros_like(offsets)
-        self.scales_ = scales if self.standardize else np.ones_like(scales)
+        self.offsets_, self.scales_ = np.reshape(scalings, (-1, 2)).T
         return self
 
     def _encoded(self, X: Any, columns: list[Column]) -> Array:
@@ -162,7 +177,7 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
         return tags
 
     def _nominal_flags(self, columns: list[Column]) -> Array:
-        if isinstance(self.nominal, str):
+        if isinstance(self.nominal, str) or not isinstance(self.nominal, Iterable):
             one_of("nominal, if not a list,", self.nominal, ["auto"])
             return np.array([not column.is_numeric for column in columns])
         chosen = list(self.nominal)
@@ -176,23 +191,29 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
             flags[key if is_position else names.index(key)] = True
         return flags
 
-    def _first_clustering(self, X: Array) -> Array:
-        rng = as_generator(self.random_state)
+    def _first_clustering(self, X: Array, n_groups: int | None, rng: np.random.Generator) -> Array:
         sample = X[rng.permutation(len(X))[:_SWEPT_ROWS]]
         most = min(len(np.unique(sample, axis=0)), len(sample) - 1, _MOST_GROUPS)
-        model = KMeans(max(most, 1), random_state=rng, backend="numpy")
-        if self.n_groups != "auto":
-            model.set_params(n_clusters=whole_number("n_groups", self.n_groups))
-        elif most > 2:
+        model = KMeans(n_groups or max(most, 1), random_state=rng, backend="numpy")
+        if n_groups is None and most > 2:
             model.set_params(n_clusters=sweep(model, sample, range(2, most + 1)).best_k_)
+        elif n_groups and n_groups > most and n_groups > (n_distinct := len(distinct_rows(X).rows)):
+            raise ValueError(f"X has only {n_distinct} distinct rows, but n_groups={n_groups}.")
         model.set_params(backend=self.backend).fit(X)
         self.backend_, self.kernels_ = model.backend_, model.kernels_
         return model.labels_
 
 
 def _mean_and_deviation(values: Array) -> tuple[float, float]:
-    known = values[~np.isnan(values)]
-    return (known.mean(), np.std(known - known[0]) or 1.0) if len(known) else (0.0, 1.0)
+    return (values.mean(), np.std(values - values[0]) or 1.0) if len(values) else (0.0, 1.0)
+
+
+def _standard_scores(values: Array) -> Array:
+    """For the first clustering, to which a fill value is as good as a missing one: both score 0."""
+    ordinary = ordinary_values(values)
+    mean, deviation = _mean_and_deviation(ordinary)
+    is_known = (values >= ordinary.min(initial=np.inf)) & (values <= ordinary.max(initial=-np.inf))
+    return (np.where(is_known, values, mean) - mean) / deviation
 
 
 def _indicators(codes: Array) -> list[Array]:

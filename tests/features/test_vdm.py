@@ -90,3 +90,41 @@ def test_bad_input():
         VDMEncoder().fit(frame, np.linspace(0, 1, 6))
     with pytest.raises(ValueError, match="times"):
         VDMEncoder().fit(frame.assign(day=pd.Timestamp(0)))
+
+
+@pytest.mark.parametrize(
+    ("options", "y", "message"),
+    [
+        ({"n_groups": 3}, CLASSES, "the 2 classes of y"),
+        ({"n_groups": "many"}, CLASSES, "n_groups"),
+        ({"n_groups": 7}, None, "only 6 distinct rows"),
+        ({"standardize": "no"}, CLASSES, "standardize"),
+        ({"random_state": -1}, CLASSES, "random_state"),
+        ({"nominal": 0}, None, "nominal, if not a list"),
+    ],
+)
+def test_no_parameter_is_ignored(options, y, message):
+    with pytest.raises(ValueError, match=message):
+        VDMEncoder(**options).fit(pd.DataFrame(TABLE), y)
+
+
+@pytest.mark.parametrize("n_filled", [1, 70])
+@pytest.mark.parametrize("fills", [[-9999], [1e20], [np.finfo("f4").min], [-9999, 9999], [1e300]])
+def test_fill_values_set_no_scale_and_do_not_hide_the_groups(fills, n_filled):
+    rng, group = np.random.default_rng(0), np.arange(200) % 2
+    frame = pd.DataFrame(rng.normal(size=(200, 3)) + 9 * group[:, None], columns=list("xyz"))
+    frame["kind"] = np.where(group, rng.choice(["a", "b"], 200), "c")
+    filled = np.repeat(fills, n_filled)
+    frame.loc[: len(filled) - 1, "x"] = filled
+    encoder = VDMEncoder(standardize=True, n_groups=2).fit(frame)
+    rest = frame["x"].to_numpy()[len(filled) :]
+    assert_allclose([encoder.offsets_[0], encoder.scales_[0]], [rest.mean(), rest.std()])
+    a, b, c = encoder.encodings_[0]
+    assert_array_equal([a, b], [1 - c, 1 - c])
+    assert np.isfinite(VDMEncoder().fit_transform(frame)).all()
+
+
+def test_rare_flags_far_clusters_and_long_tails_are_no_fill_values():
+    rng, is_rare = np.random.default_rng(0), np.arange(500) < 3
+    table = np.c_[is_rare, 1e4 * is_rare + rng.random(500), rng.lognormal(0, 2, 500)]
+    assert_allclose(VDMEncoder(standardize=True).fit(table).scales_, table.std(axis=0))
