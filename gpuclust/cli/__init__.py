@@ -1,16 +1,13 @@
 """The ``gpuclust`` command. Each subcommand imports what it needs, so that help is instant."""
 
 import json as json_format
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import gpuclust
+from gpuclust.cli import terminal
 from gpuclust.cli.methods import METHODS
 from gpuclust.cli.options import Backend, Decimal, Encoding, File, Names, Out, Sep, SkipRows, Where
 
@@ -20,23 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def main() -> None:
     """Classical clustering, fast and exact, on the CPU or a GPU."""
-    warnings.showwarning = _show_warning
-    getattr(sys.stdout, "reconfigure", lambda **_: None)(errors="backslashreplace")
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    typer.echo(f"Warning: {message}", err=True)
-
-
-@contextmanager
-def _one_line_errors() -> Iterator[None]:
-    from polars.exceptions import PolarsError
-
-    try:
-        yield
-    except (ValueError, TypeError, OSError, MemoryError, RuntimeError, PolarsError) as error:
-        typer.echo(f"Error: {' '.join(str(error).split())}", err=True)
-        raise typer.Exit(1) from error
+    terminal.prepare()
 
 
 def _read(
@@ -80,7 +61,7 @@ def fit(
     skip_rows: SkipRows = None,
 ) -> None:
     """Cluster the rows of a file, and judge the result."""
-    with _one_line_errors():
+    with terminal.one_line_errors():
         if method not in METHODS:
             raise ValueError(f"--method must be one of {', '.join(METHODS)}, not {method!r}.")
         if k != "auto" and not (k.isdecimal() and int(k)):
@@ -95,7 +76,7 @@ def fit(
         if plot:
             picture.check(plot)
         table = _read(file, sep, decimal, encoding, skip_rows)
-        target = target and table.find(target)
+        target = None if target is None else table.find(target)
         numeric, texts, left_out = fitting.choose_columns(
             table, columns or [], nominal or [], target
         )
@@ -107,6 +88,7 @@ def fit(
         if out:
             output.write(output.labelled(table, labels, model.cluster_names_), out)
         if save:
+            model.prepare_to_place(X, seed, backend.value)
             gpuclust.save(model, save)
         if plot:
             picture.draw(plot, table, model, labels, X)
@@ -128,7 +110,7 @@ def predict(
     skip_rows: SkipRows = None,
 ) -> None:
     """Give new rows their clusters. Without --out, print them as CSV."""
-    with _one_line_errors():
+    with terminal.one_line_errors():
         from gpuclust.cli import fitting
         from gpuclust.tables import output
 
@@ -140,7 +122,7 @@ def predict(
         if out:
             output.write(rows, out)
         else:
-            typer.echo(output.as_inert_text(rows).write_csv().encode(), nl=False)
+            terminal.print_bytes(output.as_csv(rows, ",", not terminal.prints_to_a_file()))
         typer.echo(
             f"{len(labels):,} rows; {(labels < 0).sum():,} lack a value and get no cluster.",
             err=True,
@@ -152,7 +134,8 @@ def demo(backend: Where = Backend.auto) -> None:
     """Cluster 1,797 handwritten digits and report the time and quality."""
     from gpuclust.cli.digits import cluster_digits
 
-    cluster_digits(backend.value)
+    with terminal.one_line_errors():
+        cluster_digits(backend.value)
 
 
 @app.command()

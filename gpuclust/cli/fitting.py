@@ -10,6 +10,7 @@ import polars as pl
 
 import gpuclust
 from gpuclust._backend import Array
+from gpuclust._files import is_stream
 from gpuclust.cli.facts import describe_clusters, external_indices, internal_indices
 from gpuclust.cli.methods import fit_method
 from gpuclust.tables import output
@@ -27,7 +28,7 @@ def check_destinations(inputs: list[Path], out: Path | None, *others: Path | Non
             raise ValueError(f"Cannot write {path}: it must be a file in a folder that exists.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError("--out, --plot and --save need different files.")
-    if out and out.suffix.lower() not in output.SUFFIXES:
+    if out and out.suffix.lower() not in output.SUFFIXES and not is_stream(out):
         raise ValueError(f"--out must end in one of {', '.join(output.SUFFIXES)}.")
 
 
@@ -84,14 +85,14 @@ def fit(
     labels = np.full(len(complete), -1)
     labels[complete] = estimator.labels_
     indices, names = internal_indices(X, estimator.labels_, seed, estimator.backend_), None
-    if target:
+    if target is not None:
         classes = table.texts(target)
         known = complete & np.not_equal(classes, None)  # type: ignore[call-overload]
         if not known.any():
             raise ValueError(f"The --target column {target!r} is empty.")
         names = gpuclust.metrics.majority_labels(labels[known], classes[known])
         indices |= external_indices(classes[known], labels[known])
-    model.adopt(estimator.set_params(verbose=False), X, names)
+    model.adopt(estimator.set_params(verbose=False), names)
     clusters = describe_clusters(table, model, labels)
     facts = {
         "rows": len(labels),
@@ -121,5 +122,5 @@ def as_table_model(loaded: Any, table: Table) -> TableModel:
         choose_columns(table, [], [], None)[0] if names is None else tuple(names), scale=False
     )
     model.encoder_ = model.reducer_ = None
-    model.adopt(loaded, None, None)
+    model.adopt(loaded, None)
     return model

@@ -1,5 +1,6 @@
 """The picture of ``gpuclust fit --plot``."""
 
+import io
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,8 +36,11 @@ def draw(path: Path, table: Table, model: TableModel, labels: Array, X: Array) -
         names = model.numeric
         X = np.column_stack([table.numbers(name)[kept] for name in names])
     fonts = sorted(_FALLBACK_FONTS.intersection(font_manager.get_font_names()))
-    with rc_context({"font.family": ["sans-serif", *fonts]}), replacing(path) as temporary:
+    with rc_context({"font.family": ["sans-serif", *fonts]}):
         figure = Figure(figsize=(7, 5), layout="constrained")
         ax = figure.subplots()
         plot.clusters(X, labels[kept], ax, column_names=names, cluster_names=model.cluster_names_)
-        figure.savefig(temporary, dpi=130, format=path.suffix[1:].lower())
+        # Given a real file, Pillow overlooks a failure to write the last bytes of a JPEG.
+        figure.savefig(content := io.BytesIO(), dpi=130, format=path.suffix[1:].lower())
+    with replacing(path) as file:
+        file.write(content.getbuffer())

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table as Grid
 
 from gpuclust.cli.methods import SILHOUETTE_ROWS
+from gpuclust.cli.terminal import printable
 
 _HINTS = {
     "silhouette": "higher is better; below 0.25 the clusters are weak",
@@ -37,7 +38,7 @@ def show(facts: dict[str, Any]) -> None:
     }
     for title, line in lines.items():
         if line:
-            console.print(f"{title:<10}{_printable(line)}", soft_wrap=True)
+            console.print(f"{title:<10}{printable(line)}", soft_wrap=True)
     console.print()
 
     clusters = facts["clusters"][:_MOST_SHOWN]
@@ -45,7 +46,7 @@ def show(facts: dict[str, Any]) -> None:
     named = ["name"] * any(cluster["name"] for cluster in clusters)
     grid = Grid(box=None, pad_edge=False)
     for title in ("cluster", *named, "size", *columns):
-        grid.add_column(_printable(title), justify="right")
+        grid.add_column(printable(title), justify="right")
     for cluster in clusters:
         values = [cluster[key] for key in ("cluster", *named, "size")] + [
             cluster["centre"][c] for c in columns
@@ -74,9 +75,4 @@ def _listed(names: list[str]) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
-    return "" if value is None else _printable(str(value))
-
-
-def _printable(text: str) -> str:
-    """Text from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "" if value is None else printable(str(value))

@@ -5,14 +5,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gpuclust._backend import Array
+from gpuclust._backend import Array, Workload, to_host
+from gpuclust._checks import shaped
+from gpuclust._job import start_job
 from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.nearest import nearest
 from gpuclust.features.pca import PCA
 from gpuclust.features.vdm import VDMEncoder
+from gpuclust.tables.prototypes import cluster_prototypes
 
 if TYPE_CHECKING:
     from gpuclust.tables.table import Table
+
+# What hierarchical and spectral fits keep about each row's place among the others.
+_ABOUT_EACH_ROW = ("linkage_matrix_", "children_", "distances_", "embedding_", "affinity_matrix_")
 
 
 class TableModel(BaseEstimator):
@@ -54,10 +60,20 @@ class TableModel(BaseEstimator):
             X = self.reducer_.fit_transform(X)
         return complete, X
 
-    def adopt(self, estimator: Any, X: Array, names: dict[int, str] | None) -> None:
-        """A method that cannot predict keeps its rows, and a new row follows the nearest."""
+    def adopt(self, estimator: Any, names: dict[int, str] | None) -> None:
         self.estimator_, self.cluster_names_ = estimator, names
-        self.rows_ = None if hasattr(estimator, "predict") else X
+        self.prototypes_: Array | None = None
+        self.prototype_labels_: Array | None = None
+
+    def prepare_to_place(self, X: Array, seed: int, backend: str) -> None:
+        """A method that cannot predict trades what it knows of each row of X for prototypes."""
+        if hasattr(self.estimator_, "predict"):
+            return
+        self.prototypes_, self.prototype_labels_ = cluster_prototypes(
+            X, self.estimator_.labels_, seed, backend
+        )
+        for name in _ABOUT_EACH_ROW:
+            vars(self.estimator_).pop(name, None)
 
     def label(self, table: "Table", backend: str) -> Array:
         """Each row's cluster, or -1 if it lacks a number."""
@@ -66,13 +82,17 @@ class TableModel(BaseEstimator):
         if complete.any():
             X = self._prepared(numbers, texts)
             X = self.reducer_.set_params(backend=backend).transform(X) if self.reducer_ else X
-            if self.rows_ is None:
-                labels[complete] = self.estimator_.set_params(backend=backend).predict(X)
-            else:
-                labels[complete] = self.estimator_.labels_[
-                    nearest(X.astype(self.rows_.dtype), self.rows_)
-                ]
+            labels[complete] = self._predict(X, backend)
         return labels
+
+    def _predict(self, X: Array, backend: str) -> Array:
+        if self.prototypes_ is None or self.prototype_labels_ is None:
+            return self.estimator_.set_params(backend=backend).predict(X)
+        prototypes = shaped("prototypes_", self.prototypes_, (len(self.prototypes_), X.shape[1]))
+        work = Workload("centres", len(prototypes))
+        with start_job(X, backend, work, like=self.prototypes_) as job:
+            points = job.rows_site.put(prototypes, job.X.dtype)
+            return self.prototype_labels_[to_host(nearest(job.X, points))]
 
     def _cells(self, table: "Table") -> tuple[Array, Array, list[Array]]:
         columns = [table.numbers(table.find(name)) for name in self.numeric]

@@ -152,6 +152,11 @@ def read_table(
     suffix = path.suffix.lower()
     if suffix in (".xls", ".xlsx", ".ods"):
         raise ValueError(f"{path} is a workbook. Save the sheet as CSV first.")
+    given = {"--sep": separator, "--encoding": encoding, "--skip-rows": skip_rows}
+    given |= {"--decimal": decimal} if suffix == ".npy" else {}  # Parquet can hold text
+    unusable = [option for option, value in given.items() if value is not None]
+    if unusable and suffix in (".npy", ".parquet", ".pq"):
+        raise ValueError(f"{unusable[0]} is for text files, and {path} is not one. Leave it out.")
     if suffix == ".npy":
         table = Table(_read_array(path), is_array=True)
     elif suffix in (".parquet", ".pq"):

@@ -22,7 +22,8 @@ TABLE = Table(pl.DataFrame(MIXED.assign(kind=["z", "x", "y"] * 8).to_dict("list"
 def _table_model():
     model = TableModel(("a", "b"), ("kind",), pca=2)
     rows = model.learn_preparation(TABLE, 0, "numpy")[1]
-    model.adopt(g.AgglomerativeClustering().fit(rows), rows, {0: "even", 1: "odd"})
+    model.adopt(g.AgglomerativeClustering().fit(rows), {0: "even", 1: "odd"})
+    model.prepare_to_place(rows, 0, "numpy")
     return model
 
 

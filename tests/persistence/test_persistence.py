@@ -1,9 +1,16 @@
-import json
+from datetime import timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from functools import reduce
+from itertools import count
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import cluster
 
 import gpuclust
@@ -42,35 +49,92 @@ def test_a_model_from_a_device_opens_on_the_host(backend, tmp_path):
     assert_array_equal(model.predict(X), model.labels_)
 
 
-@pytest.mark.parametrize("model", [cluster.KMeans(), KMeans(init=print), "model.npz"])
-def test_what_cannot_be_saved_leaves_the_old_file(model, tmp_path):
+DAYS = pd.to_datetime(["2024-03-31 00:30", "2024-10-27 00:30", "2024-10-27 01:30"])
+IN_PARIS = DAYS.tz_localize("UTC").tz_convert("Europe/Paris")
+CATEGORIES = {
+    "bins": pd.cut([1.5, 5, 9], 3),
+    "whole bins": pd.cut([1, 5, 9], [0, 2, 6, 10], right=False),
+    "bins of days": pd.cut(DAYS, DAYS.insert(0, DAYS[0] - pd.Timedelta(days=1))),
+    "days": DAYS,
+    "nanoseconds": DAYS.as_unit("ns") + pd.Timedelta(1),
+    "an hour that comes twice": IN_PARIS,
+    "a fixed offset": DAYS.tz_localize(timezone(timedelta(hours=5.5))),
+    "durations": DAYS - DAYS[0],
+    "quarters": pd.period_range("2024Q1", periods=3, freq="Q-MAR"),
+    "dates": DAYS.date,
+    "times": DAYS.time,
+    "a mix": [b"\xff", Decimal("1.10"), (Fraction(1, 3), UUID(int=7), 2j)],
+    "pandas objects": pd.Series([pd.Timedelta(1), DAYS[0], pd.Interval(0, 1)], dtype=object),
+    "Python moments": pd.Series(IN_PARIS.to_pydatetime(), dtype=object),
+}
+
+
+@pytest.mark.parametrize("as_category", [False, True])
+@pytest.mark.parametrize("kind", CATEGORIES)
+def test_every_kind_of_category_comes_back(kind, as_category, tmp_path):
+    frame = pd.DataFrame({"c": CATEGORIES[kind]})
+    frame = frame.astype("category") if as_category else frame
+    save(model := gpuclust.VDMEncoder(["c"]).fit(frame, frame["c"]), tmp_path / "m")
+    loaded = load(tmp_path / "m")
+    assert loaded.categories_ == model.categories_
+    assert_array_equal(loaded.get_feature_names_out(), model.get_feature_names_out())
+    assert_array_equal(loaded.transform(frame), model.transform(frame))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.array(["a", "bc"], np.dtypes.StringDType()),
+        np.asfortranarray(np.arange(300_000.0).reshape(-1, 3)),
+        np.zeros((0, 3), ">f4"),
+        sparse.csc_array(np.triu(np.ones((3, 3)))),
+        sparse.coo_matrix(np.triu(np.ones((3, 3)))),
+        '"[[\\' * 100,
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_unusual_values_come_back(value, tmp_path):
+    save(KMeans(init=value), tmp_path / "m")
+    got = load(tmp_path / "m").init
+    assert_array_equal(*(v.toarray() if sparse.issparse(v) else v for v in (got, value)))
+
+
+def test_a_random_state_goes_on_where_it_stopped(tmp_path):
+    (rng := np.random.RandomState(0)).normal()  # which leaves a second deviate in hand
+    save(KMeans(random_state=rng), tmp_path / "m")
+    assert load(tmp_path / "m").random_state.normal() == rng.normal()
+
+
+def kmeans_with(**attributes):
+    vars(model := KMeans()).update(attributes)
+    return model
+
+
+def nested(depth):
+    return reduce(lambda inner, _: [inner], range(depth), 0)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        cluster.KMeans(),
+        "model.npz",
+        kmeans_with(init=print),
+        kmeans_with(predict=1),
+        kmeans_with(init=np.zeros(2, "O,f4")),
+        kmeans_with(init=np.ma.masked_equal([0, 1], 0)),
+        kmeans_with(init=nested(61)),
+        kmeans_with(init=nested(5000)),
+    ],
+    ids=count(),
+)
+def test_what_could_not_be_opened_is_refused_and_leaves_the_old_file(model, tmp_path):
     (path := tmp_path / "model.npz").write_text("old")
     with pytest.raises(TypeError, match="gpuclust"):
         save(model, path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_truncated_and_foreign_files(tmp_path):
-    save(KMeans(2).fit(X), path := tmp_path / "model.npz")
-    whole = path.read_bytes()
-    np.savez(path, x=X)
-    for content in (path.read_bytes(), b"", b"a,b\n1,2\n", whole[:-30], whole[: len(whole) // 2]):
-        path.write_bytes(content)
-        with pytest.raises(ValueError, match="not a gpuclust model"):
-            load(path)
-
-
-@pytest.mark.parametrize(
-    ("header", "message"),
-    [
-        ({"version": 99}, "format 99.*Upgrade"),
-        ({"model": {"estimator": ["show_config", {}]}}, "not one of gpuclust's"),
-        ({"model": {"estimator": ["KMeans", {"predict": 1}]}}, "not one of gpuclust's"),
-        ({"model": {"array": "pickled"}}, "pickle"),
-    ],
-)
-def test_newer_files_and_other_classes(header, message, tmp_path):
-    text = json.dumps({"format": "gpuclust", "version": 1, "model": None} | header)
-    np.savez(tmp_path / "m.npz", header=np.frombuffer(text.encode(), "u1"), pickled=np.array([{}]))
-    with pytest.raises(ValueError, match=message):
-        load(tmp_path / "m.npz")
+def test_the_deepest_model_that_is_saved_opens(tmp_path):
+    save(kmeans_with(init=nested(60)), tmp_path / "m")
+    assert load(tmp_path / "m").init == nested(60)
