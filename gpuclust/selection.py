@@ -226,7 +226,7 @@ class _Judge(NamedTuple):
         # With fewer rows a covariance is singular, and only the ridge bounds its likelihood.
         min_rows = {"full": self.rows.shape[1] + 1, "tied": 1}.get(model.covariance_type, 2)
         is_degenerate = labels.sizes < min_rows
-        scores["n_degenerate"] = np.count_nonzero(is_degenerate)
+        scores["n_degenerate"] = int(is_degenerate.sum())
         return scores, _unearned_deviance(model, X, is_degenerate[labels.codes])
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -15,6 +16,7 @@ from sklearn.utils import check_array
 from gpuclust._backend import Array, to_host
 from gpuclust.metrics.labels import factorise, missing
 
+_TIME_UNITS = {int: "ns", datetime: "us", timedelta: "us", date: "D"}  # as `tolist` gives them
 _KINDS_OF_MISSING = ("NoneType", "NAType", "NaTType")
 # A fill value is this many times the range of the other values away from them. -9999 passes
 # beside a range of 400, and the tail of a skewed column hardly ever does.
@@ -42,6 +44,18 @@ class Column:
         if np.isinf(numbers).any():
             raise ValueError(f"Column {self.name!r} contains infinity.")
         return numbers
+
+    def in_unit_of(self, category: Any) -> "Column":
+        """The column with any times in the unit of ``category``, so that equal ones match."""
+        kind, unit = self.values.dtype.kind, _TIME_UNITS.get(type(category))
+        if kind not in "mM" or unit is None:
+            return self
+        values = self.values.astype(f"{kind}8[{unit}]")
+        if values.dtype == self.values.dtype:
+            return self
+        # A time that the unit cannot hold must not pass for the one that it is rounded to.
+        objects = np.where(values == self.values, values.astype(object), self.values.astype(object))
+        return Column(self.name, objects, is_numeric=False)
 
     @cached_property
     def categories(self) -> tuple[list[Any], Array]:

@@ -148,7 +148,8 @@ class VDMEncoder(TransformerMixin, BaseEstimator):
         parts = []
         for column, is_nominal in zip(columns, self.nominal_, strict=True):
             if is_nominal:
-                (known, vectors), (names, codes) = next(encodings), column.categories
+                known, vectors = next(encodings)
+                names, codes = column.in_unit_of(known[0]).categories
                 places = {name: place for place, name in enumerate(known)}
                 vectors = np.vstack([vectors, self.group_shares_])
                 parts.append(vectors[[places.get(name, -1) for name in names]][codes])

@@ -3,7 +3,7 @@
 A value is a JSON scalar, a list of values, or an object whose one key says what it is.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -143,7 +143,7 @@ def _sparse(data: Array, indices: Array, starts: Array, shape: tuple[int, ...]) 
     return matrix
 
 
-_BUILDERS: dict[str, Callable[..., Any]] = {
+_BUILDERS: dict[str, Any] = {
     "record": lambda name, fields: _RECORDS[name](*fields),
     "scalar": lambda name, fields: SCALARS[name].build(*fields),
     "tuple": lambda *items: items,

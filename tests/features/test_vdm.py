@@ -128,3 +128,11 @@ def test_rare_flags_far_clusters_and_long_tails_are_no_fill_values():
     rng, is_rare = np.random.default_rng(0), np.arange(500) < 3
     table = np.c_[is_rare, 1e4 * is_rare + rng.random(500), rng.lognormal(0, 2, 500)]
     assert_allclose(VDMEncoder(standardize=True).fit(table).scales_, table.std(axis=0))
+
+
+@pytest.mark.parametrize(("fitted", "given"), [("ns", "us"), ("s", "ns"), ("D", "ms"), ("us", "D")])
+@pytest.mark.parametrize("kind", ["M8", "m8"])
+def test_times_are_the_same_categories_in_any_unit(kind, fitted, given):
+    days = np.array([[1], [2], ["NaT"], [3]], object).astype(f"{kind}[D]")
+    encoder = VDMEncoder([0]).fit(days[:3].astype(f"{kind}[{fitted}]"), list("abc"))
+    assert_allclose(encoder.transform(days.astype(f"{kind}[{given}]")), [*np.eye(3), [1 / 3] * 3])
