@@ -261,16 +261,15 @@ def _checked_criterion(criterion: str | None, is_mixture: bool, is_precomputed: 
 
 def _count_distinct(rows: Rows, enough: int) -> int:
     """The number of distinct rows, or ``enough`` if there are more."""
-    found = np.concatenate(rows.fold(_some_distinct_rows, enough))
-    return min(len(distinct_rows(found).rows), enough)
+    return min(len(set(rows.fold(_some_distinct_rows, enough))), enough)
 
 
-def _some_distinct_rows(block: Block, enough: int) -> list[Array]:
-    X = to_host(block.X[: min(2 * enough, block.X.shape[0]), :])  # nearly always enough
-    if len(firsts := distinct_rows(X).rows) < enough:
-        X = to_host(block.X)
-        firsts = distinct_rows(X).rows
-    return [X[firsts[:enough]]]
+def _some_distinct_rows(block: Block, enough: int) -> list[tuple[float, ...]]:
+    first_rows = to_host(block.X[: min(enough, block.X.shape[0]), :])
+    if len(found := set(map(tuple, first_rows.tolist()))) == enough:  # as nearly always
+        return list(found)
+    X = to_host(block.X)
+    return list(map(tuple, X[distinct_rows(X).rows[:enough]].tolist()))
 
 
 def _dissimilarities(affinity: Array) -> Array:

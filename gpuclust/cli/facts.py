@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuclust import metrics
 from gpuclust._backend import Array
+from gpuclust._checks import as_table
 from gpuclust._rows import ResidentRows
 from gpuclust.cli.methods import SILHOUETTE_ROWS
 from gpuclust.metrics.labels import encode
@@ -19,6 +20,7 @@ def internal_indices(X: Array, labels: Array, seed: int, backend: str) -> dict[s
     """None stands for infinity, which JSON lacks."""
     if not 1 < np.count_nonzero(np.bincount(labels)) < len(X):
         return {}
+    X = as_table(X)  # in row order once, for all three
     rows, clusters = ResidentRows(X), encode(labels, "labels")
     indices = {
         "silhouette": sampled_silhouette(rows, clusters, SILHOUETTE_ROWS, seed, backend),

@@ -15,7 +15,7 @@ from gpuclust._backend import Array
 MAX_DEPTH = 64  # of the header's brackets; the deepest model of the command has under 20
 # `save` does not compress. This lets a small model through that another tool has zipped again.
 MAX_INFLATION_BYTES = 1 << 22
-_READ_BYTES = 1 << 20  # at a time, so that an array is never held twice
+_READ_BYTES = 1 << 18  # at a time: it stays in the cache, and no array is held twice
 _NPY_HEADERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,

@@ -90,6 +90,8 @@ def _inert_column(column: pl.Series) -> pl.Series:
         return column
     texts = column.cast(pl.String)
     rows = texts.str.contains(_SUSPECT).arg_true()
+    if rows.is_empty():
+        return column
     suspects = texts.gather(rows)
     bare = suspects.str.strip_chars()
     is_number = cells.is_number(bare) | bare.str.contains(_SIGNED_AMOUNT)
