@@ -5,15 +5,20 @@ import math
 import numpy as np
 from scipy.sparse import csr_array
 
-from gpuclust._backend import Array, as_float64, constant, namespace
+from gpuclust._backend import Array, as_float64, constant, namespace, require_memory
 from gpuclust._checks import real_number
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._ops.neighbours import Rules, neighbours
 
-_SCALE_RANK = 4
+_SCALE_NEIGHBORS = 8
 _NARROWING = 2.0
 _FIRM_RANK, _FIRM_WEIGHT = 5, 0.01
 _LEAST_WEIGHT = 1e-4
+_DENSITY_EXPONENT = 4.0  # of the radius; in a plane, that is the density squared
+_SMOOTHING_STEPS, _OWN_WEIGHT = 1, 0.09
+_MAX_RADIUS_RATIO = 32.0  # to the median; keeps the degrees within the eigensolver's accuracy
+_LOW_DIMENSION, _HIGH_DIMENSION = 5.0, 7.0
+_BYTES_PER_EDGE = 100  # at the peak of a fit, with the multigrid's copies
 _WIDTH_SAMPLE = 2000
 
 
@@ -23,19 +28,70 @@ def connectivity_graph(X: Array, n_neighbors: int) -> Array:
     return _symmetric(indexes, np.ones_like(squares))
 
 
-def locally_scaled_graph(X: Array, n_neighbors: int) -> Array:
-    """exp(-c d^2 / (s_i s_j)) between neighbours, where s is a row's distance to a near neighbour.
+def density_weighted_graph(X: Array, n_neighbors: int) -> Array:
+    """A locally scaled kernel between neighbours, times the density at an edge's sparser end.
 
-    This is Zelnik-Manor and Perona's kernel (2004) at a narrower width, which parts shapes that
-    come close. The rows must be distinct.
+    In few dimensions the kernel alone is nearly blind to density: with many rows, a cut through
+    the middle of a shape costs less than one along the sparse valley between two. The rows must be
+    distinct.
     """
     indexes, squares = _nearest(X, n_neighbors)
-    scales = np.sqrt(np.maximum(squares[:, min(_SCALE_RANK, squares.shape[1]) - 1], 1e-300))
+    squares = np.maximum(squares, 1e-300)
+    weights = _locally_scaled_kernel(indexes, squares)
+    if exponent := _density_exponent(squares, X.shape[1]):
+        densities = _inverse_radii(indexes, squares) ** exponent
+        weights *= np.minimum(densities[:, None], densities[indexes])
+    return _symmetric(indexes, weights)
+
+
+def _locally_scaled_kernel(indexes: Array, squares: Array) -> Array:
+    """exp(-c d^2 / (s_i s_j)), where s is a row's root mean square distance to its nearest few.
+
+    This is Zelnik-Manor and Perona's kernel (2004) at a narrower width, which parts shapes that
+    come close.
+    """
+    scales = np.sqrt(squares[:, :_SCALE_NEIGHBORS].mean(axis=1))
     with np.errstate(all="ignore"):
         weights = np.exp(-_NARROWING * squares / scales[:, None] / scales[indexes])
     # A few outliers must not come loose, or each would take an eigenvector for itself.
     weights[:, :_FIRM_RANK] = np.maximum(weights[:, :_FIRM_RANK], _FIRM_WEIGHT)
-    return _symmetric(indexes, np.maximum(weights, _LEAST_WEIGHT))
+    return np.maximum(weights, _LEAST_WEIGHT)
+
+
+def _inverse_radii(indexes: Array, squares: Array) -> Array:
+    """The median radius of a neighbourhood over each row's own.
+
+    Averaging along the edges steadies a radius as a wider search would, at far less cost.
+    """
+    log_radii = np.log(squares.mean(axis=1)) / 2
+    for _ in range(_SMOOTHING_STEPS):
+        log_radii = _OWN_WEIGHT * log_radii + (1 - _OWN_WEIGHT) * log_radii[indexes].mean(axis=1)
+    limit = math.log(_MAX_RADIUS_RATIO)
+    return np.exp(np.clip(np.median(log_radii) - log_radii, -limit, limit))
+
+
+def _density_exponent(squares: Array, n_features: int) -> float:
+    """Fades to 0 as the rows' intrinsic dimension rises.
+
+    In many dimensions a valley already has few edges across it, and a radius says more about a
+    cluster's spread than about its border. The estimate is Levina and Bickel's (2004).
+    """
+    if n_features <= _LOW_DIMENSION or squares.shape[1] == 1:
+        return _DENSITY_EXPONENT
+    logs = np.log(squares)
+    inverse_dimension = np.median(logs[:, -1] - logs[:, :-1].mean(axis=1)) / 2
+    dimension = 1 / max(inverse_dimension, 1 / n_features)
+    return float(np.interp(dimension, [_LOW_DIMENSION, _HIGH_DIMENSION], [_DENSITY_EXPONENT, 0]))
+
+
+def require_graph_memory(n_rows: int, n_neighbors: int) -> None:
+    """Refuse a neighbour graph that cannot fit on the host."""
+    require_memory(
+        _BYTES_PER_EDGE * n_rows * min(n_neighbors, n_rows),
+        np.empty(0),
+        f"A graph of {n_rows:,} rows with n_neighbors={n_neighbors:,}",
+        "Lower n_neighbors.",
+    )
 
 
 def resolve_gamma(gamma: float | str, X: Array) -> float:

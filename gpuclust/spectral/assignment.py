@@ -6,8 +6,8 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.linalg import qr
 
-from gpuclust._backend import Array, constant, namespace, to_host
-from gpuclust._ops.distances import Gauge
+from gpuclust._backend import Array, constant, namespace, read, to_host
+from gpuclust._ops.distances import Gauge, paired_squares
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.sphere import directions
 from gpuclust._rows import ResidentRows
@@ -34,10 +34,15 @@ def count_clusters(values: Array, normalised: bool) -> int:
     return int(np.argmax(slack[1:] / slack[:-1])) + 2
 
 
-def by_kmeans(coordinates: Array, count: int, rng: np.random.Generator) -> Array:
-    """On rows scaled to length 1 (Ng, Jordan and Weiss, 2001)."""
-    points = directions(coordinates)
-    return nearest(points, rough_centres(ResidentRows(points), count, rng))
+def by_kmeans(coordinates: Array, count: int, n_init: int, rng: np.random.Generator) -> Array:
+    """The best of ``n_init`` runs on rows scaled to length 1 (Ng, Jordan and Weiss, 2001)."""
+    xp, points = namespace(coordinates), directions(coordinates)
+
+    def inertia(centres: Array) -> float:
+        return read(xp.sum(paired_squares(points, centres, nearest(points, centres))))[0]
+
+    runs = (rough_centres(ResidentRows(points), count, rng) for _ in range(n_init))
+    return nearest(points, min(runs, key=inertia) if n_init > 1 else next(runs))
 
 
 def by_pivoted_qr(coordinates: Array) -> Array:

@@ -17,6 +17,7 @@ from gpuclust._backend import (
     constant,
     largest_eigenpairs,
     namespace,
+    require_memory,
     serial_blas,
     squared_lengths,
     to_host,
@@ -28,6 +29,8 @@ DENSE_ROWS = 400  # up to here, a dense eigh is faster
 _MOST_STEPS = 500
 _DEPENDENT = 1e-10  # a direction with less of its squared length left is in the basis already
 _CLEAN = 1e-4
+_DENSE_COPIES = 4  # the matrix, its eigenvectors and LAPACK's workspace
+_WORKING_BLOCKS = 6  # of temporaries, beside the basis and its images
 
 
 class Operator(NamedTuple):
@@ -59,7 +62,7 @@ def leading_eigenpairs(
     ``gap_share`` times the gap from the wanted eigenvalues to those beyond the block; but need not
     go below the products' noise. Warns otherwise."""
     with serial_blas():
-        if operator.size <= max(DENSE_ROWS, 5 * block_size(count, operator.precondition is None)):
+        if _suits_dense(operator.size, block_size(count, operator.precondition is None)):
             found = _dense(operator, count)
         else:
             found = davidson(operator, count, rng, tol, _MOST_STEPS, gap_share, progress)
@@ -80,6 +83,28 @@ def block_size(count: int, dear_products: bool = True) -> int:
     if dear_products:  # these come eight columns at a time
         return 8 * ((count + max(4, count // 4)) // 8 + 1)
     return count + max(3, count // 4)
+
+
+def require_solver_memory(
+    size: int, count: int, like: Array, advice: str, dear_products: bool = True
+) -> None:
+    """Refuse a search for ``count`` eigenvectors that cannot fit on the device of ``like``."""
+    block = block_size(count, dear_products)
+    if _suits_dense(size, block):
+        n_vectors = _DENSE_COPIES * size
+    else:
+        n_vectors = 2 * _basis_size(block, dear_products) + _WORKING_BLOCKS * block
+    what = f"Finding {count:,} eigenvectors of {size:,} rows"
+    require_memory(8 * size * n_vectors, like, what, advice)
+
+
+def _suits_dense(size: int, block: int) -> bool:
+    return size <= max(DENSE_ROWS, 5 * block)
+
+
+def _basis_size(block: int, dear_products: bool) -> int:
+    """Dear products repay a long memory; cheap, preconditioned ones do not."""
+    return block * (8 if dear_products else 4)
 
 
 def _dense(operator: Operator, count: int) -> Eigenpairs:
@@ -105,8 +130,7 @@ def davidson(
 ) -> Eigenpairs:
     block, excess = block_size(count, operator.precondition is None), 0.0
     like, precondition = operator.like, operator.precondition or (lambda residuals: residuals)
-    # Dear products repay a long memory; cheap, preconditioned ones do not.
-    xp, room = namespace(like), block * (4 if operator.precondition else 8)
+    xp, room = namespace(like), _basis_size(block, operator.precondition is None)
     basis, images = (
         xp.empty((room, operator.size), dtype=xp.float64, device=like.device) for _ in "ab"
     )

@@ -7,14 +7,20 @@ import scipy.sparse
 from sklearn.base import ClusterMixin
 
 from gpuclust._backend import Array, Workload, constant, namespace, read, to_host
-from gpuclust._checks import Seed, as_generator, count_rows, one_of, real_number, whole_number
+from gpuclust._checks import Seed, as_generator, count_rows
 from gpuclust._estimator import Estimator
 from gpuclust._job import Job
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._progress import progress_bar
 from gpuclust.metrics.precomputed import check_sparse_symmetric, check_symmetric
 from gpuclust.spectral import assignment
-from gpuclust.spectral.affinity import connectivity_graph, locally_scaled_graph, resolve_gamma
+from gpuclust.spectral.affinity import (
+    connectivity_graph,
+    density_weighted_graph,
+    require_graph_memory,
+    resolve_gamma,
+)
+from gpuclust.spectral.eigensolver import require_solver_memory
 from gpuclust.spectral.embedding import (
     Affinity,
     Embedder,
@@ -23,11 +29,9 @@ from gpuclust.spectral.embedding import (
     sparse_affinity,
     stored_affinity,
 )
+from gpuclust.spectral.settings import MAX_CLUSTERS, N_NEIGHBORS, Settings, checked_settings
 
-_GRAPHS = {"auto": locally_scaled_graph, "nearest_neighbors": connectivity_graph}
-_AFFINITIES = (*_GRAPHS, "rbf", "precomputed")
-_ASSIGNMENTS = ("kmeans", "cluster_qr", "threshold")
-_USUAL_TOL = 1e-4
+_GRAPHS = {"auto": density_weighted_graph, "nearest_neighbors": connectivity_graph}
 
 
 class _Nodes(NamedTuple):
@@ -41,17 +45,20 @@ class _Nodes(NamedTuple):
 class SpectralClustering(ClusterMixin, Estimator):
     """Find clusters of any shape from the leading eigenvectors of the rows' affinities.
 
+    A parameter that does not apply to the chosen method is refused, unless it has its default.
+
     Parameters
     ----------
     n_clusters : int or "auto", default=8
         "auto" reads a count from 2 to ``max_clusters`` from the eigenvalues.
     affinity : {"auto", "rbf", "nearest_neighbors", "precomputed"}, default="auto"
-        "auto" is a locally scaled kernel on a neighbour graph, or "rbf" if not ``normalize``.
-        "rbf" is the exact dense kernel, stored only if small. "precomputed" may be sparse too.
+        "auto" is a neighbour graph whose edges weaken where rows are sparse, or "rbf" if ``gamma``
+        is a number or ``normalize`` is False. "rbf" is the exact dense kernel, stored only if
+        small. "precomputed" may be sparse too.
     gamma : float or "auto", default="auto"
-        For "rbf".
+        Of the RBF kernel, exp(-gamma d^2).
     n_neighbors : int, default=10
-        For the graphs.
+        Of each row in a graph; all other rows, if there are fewer.
     normalize : bool, default=True
         Use D^-1/2 W D^-1/2, with the diagonal of W removed. Otherwise W itself.
     assign_labels : {"kmeans", "cluster_qr", "threshold"}, default="kmeans"
@@ -60,14 +67,22 @@ class SpectralClustering(ClusterMixin, Estimator):
     threshold : float, optional
         Rows above it get label 1. By default, the value that makes the least normalised cut.
     n_components : int, optional
-        How many eigenvectors k-means sees. By default, one for each cluster.
+        The columns of ``embedding_``, which k-means clusters. By default, one for each cluster.
     max_clusters : int, default=20
+        The largest count that ``n_clusters="auto"`` considers.
     eigen_tol : float or "auto", default="auto"
-        The most that an eigenvector's residual may be, as a share of the largest eigenvalue.
+        The most that an eigenvector's residual may be, as a fraction of the largest eigenvalue.
+    eigen_solver : {"arpack", "lobpcg", "amg"}, optional
+        scikit-learn's routes to the same eigenvectors. One solver serves for all.
+    n_init : int or "auto", default="auto"
+        Runs of k-means, of which the best is kept. "auto" is one, as each run relocates its
+        badly placed centres.
+    n_jobs : int, optional
+        Changes no result. The thread count follows threadpoolctl and ``OMP_NUM_THREADS``.
     random_state : int, Generator, RandomState or None
+        For the starting vectors and k-means.
     verbose : bool, default=False
-    eigen_solver, n_init, n_jobs
-        Have no effect: there is one solver, and k-means uses relocation instead of restarts.
+        Show the eigensolver's progress.
     backend : {"auto", "numpy", "cupy"}, default="auto"
 
     Attributes
@@ -84,6 +99,13 @@ class SpectralClustering(ClusterMixin, Estimator):
     n_iter_ : int
         Products with the affinity matrix.
     backend_, kernels_ : str
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, _ = make_moons(1000, noise=0.1, random_state=0)
+    >>> SpectralClustering("auto", random_state=0).fit(X).n_clusters_
+    2
     """
 
     def __init__(
@@ -92,15 +114,15 @@ class SpectralClustering(ClusterMixin, Estimator):
         *,
         affinity: str = "auto",
         gamma: float | str = "auto",
-        n_neighbors: int = 10,
+        n_neighbors: int = N_NEIGHBORS,
         normalize: bool = True,
         assign_labels: str = "kmeans",
         threshold: float | None = None,
         n_components: int | None = None,
-        max_clusters: int = 20,
+        max_clusters: int = MAX_CLUSTERS,
         eigen_tol: float | str = "auto",
         eigen_solver: str | None = None,
-        n_init: int = 10,
+        n_init: int | str = "auto",
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: bool | int = False,
@@ -125,37 +147,32 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of X, or the nodes of a precomputed affinity."""
-        kind, count = one_of("affinity", self.affinity, _AFFINITIES), self._fixed_count()
-        tol = _USUAL_TOL if self.eigen_tol == "auto" else real_number("eigen_tol", self.eigen_tol)
-        most = count or whole_number("max_clusters", self.max_clusters, least=2) + 1
-        wanted = max(most, whole_number("n_components", self.n_components or 1))
-        rng, graph = as_generator(self.random_state), None
-        if kind == "precomputed" and scipy.sparse.issparse(X):
+        settings, rng, graph = checked_settings(self), as_generator(self.random_state), None
+        if settings.affinity == "precomputed" and scipy.sparse.issparse(X):
             graph = scipy.sparse.csr_array(X, dtype=float, copy=True)
             graph.eliminate_zeros()
             check_sparse_symmetric(graph)
             X = graph.sum(axis=1)[:, None]  # a column to stand for it in the checks of every fit
         with (
-            self._fitting(X, None, self._workload(count_rows(X))) as job,
+            self._fitting(X, None, _workload(settings.affinity, count_rows(X))) as job,
             progress_bar(self.verbose, "eigenvectors", "residual") as progress,
         ):
-            job.require_rows("n_clusters", count or 1)
+            job.require_rows("n_clusters", settings.n_clusters or 1)
             self.gamma_: float | None = None
             self.threshold_: float | None = None
-            nodes = (
-                self._of_precomputed(job, graph) if kind == "precomputed" else self._of_rows(job)
-            )
-            size = nodes.affinity.operator.size
-            if (count or 1) > size:
-                raise ValueError(f"X has only {size} distinct rows, fewer than n_clusters={count}.")
-            embedder = Embedder(min(wanted, size), tol, rng, progress)
+            if settings.affinity == "precomputed":
+                nodes = self._of_precomputed(job, graph, settings)
+            else:
+                nodes = self._of_rows(job, settings)
+            n_vectors = min(settings.n_eigenvectors, nodes.affinity.operator.size)
+            embedder = Embedder(n_vectors, settings.eigen_tol, rng, progress)
             found = (embedder.normalised if self.normalize else embedder.raw)(nodes.affinity)
             found = self._with_isolated_placed(found, nodes)
-            self.n_clusters_ = count or assignment.count_clusters(
-                found.values[:most], self.normalize
+            self.n_clusters_ = settings.n_clusters or assignment.count_clusters(
+                found.values[: settings.max_clusters + 1], self.normalize
             )
-            coordinates = found.coordinates[:, : min(self.n_components or self.n_clusters_, size)]
-            labels = self._assign(found, coordinates, nodes, rng)
+            coordinates = found.coordinates[:, : settings.n_components or self.n_clusters_]
+            labels = self._assign(found, coordinates, nodes, settings, rng)
             if nodes.of_row is not None:
                 labels, coordinates = to_host(labels)[nodes.of_row], coordinates[nodes.of_row]
             self.labels_, self.embedding_ = job.give(labels), job.give(coordinates)
@@ -168,34 +185,22 @@ class SpectralClustering(ClusterMixin, Estimator):
         tags.input_tags.pairwise = tags.input_tags.sparse = self.affinity == "precomputed"
         return tags
 
-    @property
-    def _uses_rbf(self) -> bool:
-        return self.affinity == "rbf" or (self.affinity == "auto" and not self.normalize)
-
-    def _workload(self, n_rows: int) -> Workload:
-        if self.affinity == "precomputed":
-            return Workload("pairs", 1, passes=10)
-        return Workload("pairs", n_rows, passes=10) if self._uses_rbf else Workload("tree", n_rows)
-
-    def _fixed_count(self) -> int | None:
-        count = None if self.n_clusters == "auto" else whole_number("n_clusters", self.n_clusters)
-        if one_of("assign_labels", self.assign_labels, _ASSIGNMENTS) != "threshold":
-            return count
-        if count not in (None, 2):
-            raise ValueError(f'assign_labels="threshold" needs n_clusters=2, not {count}.')
-        return 2
-
-    def _of_rows(self, job: Job) -> _Nodes:
+    def _of_rows(self, job: Job, settings: Settings) -> _Nodes:
         X = job.X if job.suits_float32 else job.widened().X
-        if self._uses_rbf:
+        if settings.affinity == "rbf":
+            _require_feasible(settings, X.shape[0], X)
             self.gamma_ = resolve_gamma(self.gamma, X)
             return _Nodes(rbf_affinity(X, self.gamma_), X)
         rows, inverse = distinct_rows(X)
+        require_graph_memory(len(rows), settings.n_neighbors)
+        _require_feasible(settings, len(rows), rows, is_graph=True)
         X = namespace(X).take(X, constant(rows, X), axis=0) if len(rows) < len(inverse) else X
-        graph = _GRAPHS[self.affinity](X, whole_number("n_neighbors", self.n_neighbors, least=2))
+        graph = _GRAPHS[settings.affinity](X, settings.n_neighbors)
         return _Nodes(sparse_affinity(graph), X, inverse)
 
-    def _of_precomputed(self, job: Job, graph: Array) -> _Nodes:
+    def _of_precomputed(self, job: Job, graph: Array, settings: Settings) -> _Nodes:
+        like = job.X if graph is None else graph.data
+        _require_feasible(settings, job.X.shape[0], like, is_graph=graph is not None)
         if graph is None:
             check_symmetric(job.X)
         if self.normalize and read(job.site.xp.min(job.X) if graph is None else graph.min())[0] < 0:
@@ -218,20 +223,47 @@ class SpectralClustering(ClusterMixin, Estimator):
         return found._replace(coordinates=placed)
 
     def _assign(
-        self, found: Embedding, coordinates: Array, nodes: _Nodes, rng: np.random.Generator
+        self,
+        found: Embedding,
+        coordinates: Array,
+        nodes: _Nodes,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> Array:
         count = self.n_clusters_
-        if found.components is not None and self.threshold is None:
+        if found.components is not None and settings.threshold is None:
             tied = np.count_nonzero(np.bincount(found.components) > 1)
             if tied >= count:
                 return assignment.join_components(found.components, count, nodes.X)
         if self.assign_labels == "kmeans":
-            return assignment.by_kmeans(coordinates, count, rng)
+            return assignment.by_kmeans(coordinates, count, settings.n_init, rng)
         if self.assign_labels == "cluster_qr":
             return assignment.by_pivoted_qr(found.coordinates[:, :count])
         vector = to_host(found.coordinates)[:, int(self.normalize)]
-        if self.threshold is None:
+        if settings.threshold is None:
             self.threshold_ = assignment.best_threshold(vector, nodes.affinity.operator)
         else:
-            self.threshold_ = real_number("threshold", self.threshold, least=-np.inf)
+            self.threshold_ = settings.threshold
         return (vector > self.threshold_).astype(np.int32)
+
+
+def _workload(affinity: str, n_rows: int) -> Workload:
+    if affinity in _GRAPHS:
+        return Workload("tree", n_rows)
+    return Workload("pairs", n_rows if affinity == "rbf" else 1, passes=10)
+
+
+def _require_feasible(
+    settings: Settings, n_nodes: int, like: Array, is_graph: bool = False
+) -> None:
+    """Refuse more eigenvectors than can fit or exist, before any affinity is computed."""
+    require_solver_memory(
+        n_nodes,
+        min(settings.n_eigenvectors, n_nodes),
+        like,
+        "Lower n_clusters, n_components or max_clusters.",
+        dear_products=not (is_graph and settings.normalize),
+    )
+    for name in ("n_clusters", "n_components"):
+        if (count := getattr(settings, name) or 1) > n_nodes:
+            raise ValueError(f"X has only {n_nodes} distinct rows, fewer than {name}={count}.")

@@ -6,7 +6,7 @@ from gpuclust._backend import Array, Workload
 from gpuclust._checks import Seed, as_generator, count_rows, real_number, whole_number
 from gpuclust._job import start_job
 from gpuclust.spectral.affinity import resolve_gamma
-from gpuclust.spectral.eigensolver import leading_eigenpairs
+from gpuclust.spectral.eigensolver import leading_eigenpairs, require_solver_memory
 from gpuclust.spectral.embedding import rbf_affinity
 
 
@@ -39,10 +39,16 @@ def kernel_eigh(
         Descending.
     eigenvectors : array of shape (n, n_components)
         Orthonormal columns, each with its largest entry positive.
+
+    Raises
+    ------
+    JobTooLargeError
+        If the search for that many eigenvectors cannot fit in memory.
     """
     count, tol = whole_number("n_components", n_components), real_number("tol", tol)
     with start_job(X, backend, Workload("pairs", count_rows(X), passes=10)) as job:
         job.require_rows("n_components", count)
+        require_solver_memory(job.rows.shape[0], count, job.X, "Lower n_components.")
         rows = job.X if job.suits_float32 else job.widened().X
         operator = rbf_affinity(rows, resolve_gamma(gamma, rows)).operator
         found = leading_eigenpairs(operator, count, as_generator(random_state), tol)

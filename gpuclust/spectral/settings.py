@@ -1,0 +1,93 @@
+"""The parameters of spectral clustering, checked alone and against each other."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuclust._checks import one_of, real_number, whole_number
+
+N_NEIGHBORS = 10
+MAX_CLUSTERS = 20
+_EIGEN_TOL = 1e-4
+_AFFINITIES = ("auto", "nearest_neighbors", "rbf", "precomputed")
+_ASSIGNMENTS = ("kmeans", "cluster_qr", "threshold")
+_EIGEN_SOLVERS = ("arpack", "lobpcg", "amg")
+
+
+class Settings(NamedTuple):
+    affinity: str  # "auto" only where that means the graph
+    normalize: bool
+    n_neighbors: int
+    n_clusters: int | None  # None to read it from the eigenvalues
+    max_clusters: int
+    n_components: int | None
+    n_init: int
+    threshold: float | None
+    eigen_tol: float
+
+    @property
+    def n_eigenvectors(self) -> int:
+        """Counting needs one beyond the largest count, to see the gap after it."""
+        return max(self.n_clusters or self.max_clusters + 1, self.n_components or 1)
+
+
+def checked_settings(model: Any) -> Settings:
+    """Of a `SpectralClustering`. Raises ValueError for a parameter that could not be obeyed."""
+    if not isinstance(model.normalize, bool | np.bool_):
+        raise ValueError(f"normalize must be True or False, not {model.normalize!r}.")
+    if model.eigen_solver is not None:
+        one_of("eigen_solver", model.eigen_solver, _EIGEN_SOLVERS)
+    if not isinstance(model.n_jobs, Integral | None):
+        raise ValueError(f"n_jobs must be a whole number or None, not {model.n_jobs!r}.")
+    n_components, tol = model.n_components, model.eigen_tol
+    return Settings(
+        affinity=_affinity(model),
+        normalize=bool(model.normalize),
+        n_neighbors=whole_number("n_neighbors", model.n_neighbors, least=2),
+        n_clusters=_n_clusters(model),
+        max_clusters=whole_number("max_clusters", model.max_clusters, least=2),
+        n_components=None if n_components is None else whole_number("n_components", n_components),
+        n_init=1 if model.n_init == "auto" else whole_number("n_init", model.n_init),
+        threshold=_threshold(model),
+        eigen_tol=_EIGEN_TOL if tol == "auto" else real_number("eigen_tol", tol),
+    )
+
+
+def _affinity(model: Any) -> str:
+    affinity = one_of("affinity", model.affinity, _AFFINITIES)
+    has_gamma = model.gamma != "auto"
+    if affinity == "auto" and (has_gamma or not model.normalize):
+        affinity = "rbf"
+    if has_gamma and affinity != "rbf":
+        raise _not_applicable("gamma", "the RBF kernel", f"affinity={affinity!r}")
+    if model.n_neighbors != N_NEIGHBORS and affinity in ("rbf", "precomputed"):
+        chosen = f"affinity={affinity!r}"
+        if model.affinity == "auto":
+            chosen += ", which a numeric gamma or normalize=False selects"
+        raise _not_applicable("n_neighbors", "a neighbour graph", chosen)
+    return affinity
+
+
+def _n_clusters(model: Any) -> int | None:
+    count = None if model.n_clusters == "auto" else whole_number("n_clusters", model.n_clusters)
+    if count and model.max_clusters != MAX_CLUSTERS:
+        raise _not_applicable("max_clusters", 'n_clusters="auto"', f"n_clusters={count}")
+    if one_of("assign_labels", model.assign_labels, _ASSIGNMENTS) != "threshold":
+        return count
+    if count not in (None, 2):
+        raise ValueError(f'assign_labels="threshold" needs n_clusters=2, not {count}.')
+    return 2
+
+
+def _threshold(model: Any) -> float | None:
+    if model.threshold is None:
+        return None
+    if model.assign_labels != "threshold":
+        chosen = f"assign_labels={model.assign_labels!r}"
+        raise _not_applicable("threshold", 'assign_labels="threshold"', chosen)
+    return real_number("threshold", model.threshold, least=-np.inf)
+
+
+def _not_applicable(name: str, use: str, chosen: str) -> ValueError:
+    return ValueError(f"{name} applies only to {use}, not to {chosen}. Leave {name} out.")
