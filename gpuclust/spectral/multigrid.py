@@ -5,6 +5,7 @@ would take thousands of steps to part them. Their vectors are smooth, so coarser
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -18,11 +19,14 @@ _SHIFT = 1e-9  # of the degrees; keeps the Laplacian invertible
 _DAMPING = 0.8
 # Flat aggregates overstate the energy of a smooth vector, and so understate its correction.
 _BOOST = 1.6
+# The first graph with this fraction of the edges is solved twice, which saves about a quarter of
+# the eigensolver's steps in two dimensions. Repeating on still coarser graphs saves no more time.
+_REPEAT_FRACTION = 1 / 3
 
 
 def preconditioner(graph: Array, degrees: Array) -> Callable[[Array], Array]:
     """About (I - D^-1/2 W D^-1/2)^-1, for a graph W with no loops and positive degrees."""
-    return _cycle(graph, _SHIFT * degrees, np.sqrt(degrees))
+    return _cycle(graph, _SHIFT * degrees, np.sqrt(degrees), _REPEAT_FRACTION * graph.nnz)
 
 
 def scaled(graph: Array, left: Array, right: Array, diagonal: Array | None = None) -> Array:
@@ -32,8 +36,13 @@ def scaled(graph: Array, left: Array, right: Array, diagonal: Array | None = Non
     return result if diagonal is None else result + diags_array(diagonal, format="csr")
 
 
-def _cycle(graph: Array, shifts: Array, scales: Array) -> Callable[[Array], Array]:
-    """About ``scales (L + shifts)^-1 scales``: a Jacobi step, the coarser graph, and another."""
+def _cycle(
+    graph: Array, shifts: Array, scales: Array, repeat_below: float
+) -> Callable[[Array], Array]:
+    """About ``scales (L + shifts)^-1 scales``: a Jacobi step, the coarser graph, and another.
+
+    The first coarser graph with fewer than ``repeat_below`` edges is solved twice.
+    """
     diagonal = graph.sum(axis=1) + shifts
     if graph.shape[0] <= _COARSEST:
         roots = np.sqrt(diagonal)
@@ -52,7 +61,12 @@ def _cycle(graph: Array, shifts: Array, scales: Array) -> Callable[[Array], Arra
     coarse = coarse - diags_array(coarse.diagonal())
     up = smoothing @ members
     down = (_BOOST * up.T).tocsr()
-    solve = _cycle(coarse, members.T @ shifts, np.ones(coarse.shape[0]))
+    coarse_shifts = members.T @ shifts
+    repeats = coarse.nnz < repeat_below and coarse.shape[0] > _COARSEST
+    solve = _cycle(coarse, coarse_shifts, np.ones(coarse.shape[0]), 0 if repeats else repeat_below)
+    if repeats:
+        laplacian = diags_array(coarse.sum(axis=1) + coarse_shifts, format="csr") - coarse
+        solve = partial(_two_conjugate_gradient_steps, laplacian, solve)
 
     def apply(residuals: Array) -> Array:
         residuals = np.ascontiguousarray(residuals)
@@ -61,6 +75,26 @@ def _cycle(graph: Array, shifts: Array, scales: Array) -> Callable[[Array], Arra
         return result
 
     return apply
+
+
+def _two_conjugate_gradient_steps(
+    matrix: Array, precondition: Callable[[Array], Array], residuals: Array
+) -> Array:
+    """About ``matrix^-1 residuals``. This makes a K-cycle (Notay and Vassilevski, 2008)."""
+    first = precondition(residuals)
+    image = sparse_product(first, matrix)
+    length = _step_lengths(first, image, residuals)
+    residuals = residuals - length * image
+    second = precondition(residuals)
+    second -= _step_lengths(image, first, second) * first
+    image = sparse_product(second, matrix)
+    return length * first + _step_lengths(second, image, residuals) * second
+
+
+def _step_lengths(directions: Array, images: Array, residuals: Array) -> Array:
+    """For each column, d.r / d.Ad; or 0 where the direction has no energy."""
+    energies = np.einsum("ij,ij->j", directions, images)
+    return np.einsum("ij,ij->j", directions, residuals) / np.where(energies > 0, energies, np.inf)
 
 
 def _aggregates(graph: Array) -> Array:
