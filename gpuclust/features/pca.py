@@ -6,31 +6,27 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any, Self
 
-import array_api_extra as xpx
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted, check_scalar
 
-from gpuclust._backend import (
-    Array,
-    Placement,
-    as_float64,
-    namespace,
-    read,
-    squared_lengths,
-    to_host,
-)
+from gpuclust._backend import Array, Placement, as_float64, namespace, read, to_host
 from gpuclust._backend.workload import Kind, Workload
-from gpuclust._checks import Seed, one_of
+from gpuclust._checks import Seed, as_table, host_floats, one_of, real_number, shaped, whole_number
 from gpuclust._estimator import Estimator, Transformer
 from gpuclust._job import Job, start_job
 from gpuclust._ops.chunked import by_rows
+from gpuclust._ops.distances import require_table
 from gpuclust._ops.projection import project
 from gpuclust._rows import Block, ResidentRows
-from gpuclust.features import principal_axes
+from gpuclust.features import principal_axes, probabilistic_pca
 from gpuclust.features.principal_axes import Axes
+from gpuclust.features.probabilistic_pca import NEGLIGIBLE, Spectrum
 from gpuclust.features.rank import likeliest_rank
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_NORMALIZERS = ("auto", "QR", "LU", "none")
+_HUGE = 1e15  # float32 values below this cannot overflow a projection, even a whitening one
 _EPS = float(np.finfo(np.float64).eps)
 
 
@@ -46,15 +42,19 @@ class PCA(Transformer, Estimator):
     svd_solver : str, default="auto"
         "full" takes the SVD of a centred copy. That is slower, but resolves variances below 1e-13
         of the largest. scikit-learn's other names all mean "auto".
-    copy, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        Have no effect, as X is never changed and nothing is approximate.
+    copy : bool, default=True
+        False would allow X to be overwritten. It never is.
+    tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        scikit-learn's trades of accuracy for speed. They are checked, and change no result: the
+        exact one meets them all.
     backend : {"auto", "numpy", "cupy"}, default="auto"
 
     Attributes
     ----------
     components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_ : array
     n_components_, n_samples_, noise_variance_ : number
-        All as in scikit-learn.
+        All as in scikit-learn. A model may be built by hand: `transform` needs ``components_``
+        and ``mean_``, whitening ``explained_variance_`` too, and a density ``noise_variance_``.
     backend_, kernels_ : str
     """
 
@@ -92,42 +92,55 @@ class PCA(Transformer, Estimator):
         """`fit` and then `transform`, with X converted, checked and moved only once."""
         with self._fitted_on(X, sample_weight) as job:
             widened = Placement.of(self.mean_).xp.finfo(self.mean_.dtype).bits == 64
-            return self._coordinates(job.widened() if widened else job)
+            # The fit has measured only the rows that have weight.
+            may_overflow = _has_weightless_rows(job)
+            return self._coordinates(job.widened() if widened else job, may_overflow)
 
     def transform(self, X: Any) -> Array:
         """The (n_samples, n_components_) coordinates along the axes."""
         with self._applying(X, "components_") as job:
-            return self._coordinates(job)
+            return self._coordinates(job, _has_huge_float32(job))
 
     def inverse_transform(self, X: Any) -> Array:
         """The rows that have these coordinates."""
-        check_is_fitted(self, "components_")
-        like = self.components_
-        work = Workload("pairs", self.n_features_in_, results=self.n_features_in_)
+        like = self._axes()
+        n_components, n_features = like.shape
+        work = Workload("pairs", n_features, results=n_features)
         with start_job(X, self.backend, work, like=like, in_blocks=True) as job:
-            if (width := job.rows.like.shape[1]) != self.n_components_:
-                raise ValueError(f"X has {width} columns, not {self.n_components_}.")
-            axes = job.take(like) * (self._deviations(job)[:, None] if self.whiten else 1)
-            return job.give(job.rows.map(_restore, job.take(self.mean_), axes))
+            if (width := job.rows.like.shape[1]) != n_components:
+                raise ValueError(f"X has {width} columns, not {n_components}.")
+            if isinstance(job.rows, ResidentRows):
+                require_table(job.X, n_features, "Restore fewer rows at a time.")
+            mean, axes = job.take(self._fitted("mean_", n_features)), job.take(like)
+            if self.whiten:
+                axes = axes * job.take(self._deviations(n_components))[:, None]
+            return job.give(job.rows.map(_restore, mean, axes))
 
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA: the kept axes, and even noise in all others."""
-        return self._model_matrix(1, self.noise_variance_)
+        axes = self._axes()
+        return probabilistic_pca.covariance(axes, self._spectrum(axes))
 
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance`."""
-        return self._model_matrix(-1, self._noise_precision())
+        """The inverse of `get_covariance`, where a variance of 0 counts as 1e-14 of the largest."""
+        axes = self._axes()
+        return probabilistic_pca.precision(axes, self._spectrum(axes))
 
     def score_samples(self, X: Any) -> Array:
-        """The log-likelihood of each row under probabilistic PCA (Tipping and Bishop, 1999)."""
+        """The log-likelihood of each row under probabilistic PCA (Tipping and Bishop, 1999).
+
+        A variance of 0, as collinear columns give, counts as 1e-14 of the largest.
+        """
         with self._applying(X, "components_") as job:
-            parts = self.mean_, self.components_, self.explained_variance_
-            model = (as_float64(job.take(part)) for part in parts)
-            return job.give(job.rows.map(_log_likelihoods, *model, self._noise_precision()))
+            mean, axes = self._mean_and_axes(job)
+            variances, noise = self._spectrum(axes).positive(self._axes())
+            model = (job.site.put(part, job.site.xp.float64) for part in (mean, axes, variances))
+            return job.give(job.rows.map(probabilistic_pca.log_likelihoods, *model, noise))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
-        return float(np.mean(to_host(self.score_samples(X)), dtype=float))
+        scores = host_floats(self.score_samples(X))
+        return float(np.sum(scores / len(scores)))  # their plain sum could overflow
 
     @property
     def _work_kind(self) -> Kind:
@@ -135,16 +148,29 @@ class PCA(Transformer, Estimator):
 
     @property
     def _n_features_out(self) -> int:
-        return self.n_components_
+        return int(self._axes().shape[0])
 
     @contextmanager
     def _fitted_on(self, X: Any, sample_weight: Any) -> Iterator[Job]:
+        self._check_options()
         work = Workload("pairs", (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1)
         with self._fitting(
             X, sample_weight, work, in_blocks=True, check_values=False, threaded_blas=True
         ) as job:
             self._learn(job)
             yield job
+
+    def _check_options(self) -> None:
+        for name in ("copy", "whiten"):
+            check_scalar(getattr(self, name), name, (bool, np.bool_))
+        one_of("svd_solver", self.svd_solver, _SOLVERS)
+        real_number("tol", self.tol)
+        if self.iterated_power != "auto":
+            whole_number("iterated_power", self.iterated_power, least=0)
+        whole_number("n_oversamples", self.n_oversamples)
+        one_of("power_iteration_normalizer", self.power_iteration_normalizer, _NORMALIZERS)
+        if not isinstance(self.random_state, np.random.Generator | np.random.RandomState | None):
+            whole_number("random_state", self.random_state, least=0)
 
     def _learn(self, job: Job) -> None:
         found, count = self._decompose(job)
@@ -163,17 +189,17 @@ class PCA(Transformer, Estimator):
         self.noise_variance_ = float(variances[count:].mean()) if count < len(variances) else 0.0
         self.n_components_, self.n_samples_ = count, job.rows.shape[0]
 
-    def _coordinates(self, job: Job) -> Array:
-        axes = job.take(self.components_)
+    def _coordinates(self, job: Job, may_overflow: bool) -> Array:
+        mean, axes = map(job.take, self._mean_and_axes(job))
         if self.whiten:
-            deviations = self._deviations(job)
-            axes = axes / job.site.xp.where(deviations > 0, deviations, math.inf)[:, None]
-        return job.give(job.rows.map(_project, job.take(self.mean_), axes))
+            deviations = self._deviations(axes.shape[0])
+            axes = axes / job.take(np.where(deviations > 0, deviations, np.inf))[:, None]
+        return job.give(job.rows.map(_project_safely if may_overflow else _project, mean, axes))
 
     def _decompose(self, job: Job) -> tuple[Axes, int]:
         """The fastest route that gets all the wanted variances right, and how many those are."""
         (n_rows, width), eps = job.rows.shape, float(job.site.xp.finfo(job.rows.like.dtype).eps)
-        by_svd = one_of("svd_solver", self.svd_solver, _SOLVERS) == "full"
+        by_svd = self.svd_solver == "full"
         if self.n_components != "mle":
             self._count(np.ones(min(n_rows, width)), job)  # an impossible count fails at once
         wanted = int(self.n_components) if isinstance(self.n_components, Integral) else width
@@ -197,9 +223,9 @@ class PCA(Transformer, Estimator):
     def _count(self, squares: Array, job: Job) -> int:
         wanted, most = self.n_components, len(squares)
         if wanted is None:
-            return most if job.weights is None else _most_if_repeated(job)
+            return int(min(_count_if_repeated(job), job.rows.shape[1]))
         if wanted == "mle" and job.rows.shape[0] >= job.rows.shape[1]:
-            return likeliest_rank(squares, job.rows.shape[0])
+            return likeliest_rank(squares, _count_if_repeated(job))
         if (
             isinstance(wanted, Integral)
             and not isinstance(wanted, bool)
@@ -217,56 +243,70 @@ class PCA(Transformer, Estimator):
             f"X has n_samples={job.rows.shape[0]} and n_features={job.rows.shape[1]}."
         )
 
-    def _deviations(self, job: Job) -> Array:
-        """Along each axis; zero where all there is is rounding."""
-        xp, deviations = job.site.xp, job.site.xp.sqrt(job.take(self.explained_variance_))
-        return xp.where(deviations > 1e-7 * deviations[0], deviations, 0.0)
+    def _axes(self) -> Array:
+        """``components_``, which like the other attributes may have been set by hand."""
+        check_is_fitted(self, "components_")
+        return as_table(self.components_, "components_")
 
-    def _noise_precision(self) -> float:
-        count, width = self.components_.shape
-        if count < width and not self.noise_variance_:
-            raise ValueError("No variance is left beyond the kept axes, so there is no density.")
-        return 1 / self.noise_variance_ if count < width else 0.0
+    def _fitted(self, name: str, *shape: int) -> Array:
+        """A checked attribute, on the host."""
+        if not hasattr(self, name):
+            raise NotFittedError(f"This PCA has no {name}. Call fit, or set {name} too.")
+        values = shaped(name, getattr(self, name), shape)
+        if "variance" in name and values.min() < 0:
+            raise ValueError(f"{name} must not be negative.")
+        return values
 
-    def _model_matrix(self, power: int, across: float) -> Array:
-        """With the variances to this power along the axes, and ``across`` elsewhere."""
-        axes = self.components_
-        with Placement.of(axes).active():
-            matrix = axes.T * (self.explained_variance_**power - across) @ axes
-            flat = namespace(axes).reshape(matrix, (-1,))
-            flat = xpx.at(flat)[:: axes.shape[1] + 1].add(across)  # JAX's arrays are immutable
-            return namespace(axes).reshape(flat, matrix.shape)
+    def _mean_and_axes(self, job: Job) -> tuple[Array, Array]:
+        axes, n_features = self._axes(), job.rows.like.shape[1]
+        if axes.shape[1] != n_features:
+            raise ValueError(f"X has {n_features} features, but components_ is {axes.shape}.")
+        return self._fitted("mean_", n_features), axes
+
+    def _deviations(self, n_components: int) -> Array:
+        """Along each axis, on the host; zero where all there is is rounding."""
+        variances = self._fitted("explained_variance_", n_components)
+        return np.sqrt(np.where(variances > NEGLIGIBLE * variances.max(), variances, 0.0))
+
+    def _spectrum(self, axes: Array) -> Spectrum:
+        n_components, n_features = axes.shape
+        if n_components > n_features:
+            raise ValueError(f"components_ is {axes.shape}: more axes than features.")
+        noise = float(self._fitted("noise_variance_")) if n_components < n_features else None
+        return Spectrum(self._fitted("explained_variance_", n_components), noise)
 
 
-def _most_if_repeated(job: Job) -> int:
+def _count_if_repeated(job: Job) -> float:
+    """The number of rows, where a weight of 2 counts a row twice."""
+    if job.weights is None:
+        return job.rows.shape[0]
     xp = namespace(job.weights)
-    count, weight = read(xp.count_nonzero(job.weights), xp.sum(job.weights))
-    return int(min(max(count, weight), job.rows.shape[1]))
+    return max(read(xp.count_nonzero(job.weights), xp.sum(job.weights)))
+
+
+def _has_weightless_rows(job: Job) -> bool:
+    return job.weights is not None and read(namespace(job.weights).min(job.weights))[0] == 0
+
+
+def _has_huge_float32(job: Job) -> bool:
+    """Judged by the summary that checking resident rows has left."""
+    if job.rows.like.dtype != job.site.xp.float32 or not isinstance(job.rows, ResidentRows):
+        return False
+    weight, variance, mean = job.summary
+    return bool(math.sqrt(weight * variance) + np.abs(to_host(mean)).max() > _HUGE)
 
 
 def _project(block: Block, mean: Array, axes: Array) -> Array:
     return project(block.X, mean, axes)
 
 
+def _project_safely(block: Block, mean: Array, axes: Array) -> Array:
+    """In float64. A coordinate beyond the range of the rows' dtype stops at its end."""
+    xp, dtype = namespace(block.X), block.X.dtype
+    mean, axes, largest = as_float64(mean), as_float64(axes), float(xp.finfo(dtype).max)
+    return by_rows(lambda rows: xp.clip((rows - mean) @ axes.T, -largest, largest), block.X, dtype)
+
+
 def _restore(block: Block, mean: Array, axes: Array) -> Array:
     xp, X = namespace(axes), block.X
     return project(X, xp.zeros_like(X[0, :]), axes.T, mean)
-
-
-def _log_likelihoods(
-    block: Block, mean: Array, axes: Array, variances: Array, noise: float
-) -> Array:
-    """``noise`` is the precision off the axes."""
-    xp, (count, width) = namespace(axes), axes.shape
-    volume = xp.sum(xp.log(variances)) - (width - count) * math.log(noise or 1)
-
-    def of_rows(rows: Array) -> Array:
-        gaps = rows - mean
-        along = gaps @ axes.T
-        squares = along**2 @ (1 / variances) + (volume + width * math.log(2 * math.pi))
-        if noise:
-            gaps -= along @ axes
-            squares += noise * squared_lengths(gaps)
-        return squares / -2
-
-    return by_rows(of_rows, block.X, block.X.dtype)

@@ -1,5 +1,6 @@
 """The exact principal axes of a table."""
 
+import math
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -51,6 +52,8 @@ class Axes(NamedTuple):
         rank = min(int(np.count_nonzero(squares)), count)
         axes = self.axes[:rank, :]
         if rank < count:
+            what = f"A table of {count:,} axes in {axes.shape[1]:,} columns"
+            require_memory(32 * count * axes.shape[1], axes, what, "Lower n_components.")
             fill = constant(
                 np.random.default_rng(0).standard_normal((count - rank, axes.shape[1])), axes
             )
@@ -102,18 +105,20 @@ def of_wide_table(X: Array, weights: Array | None, count: int, by_svd: bool) -> 
     xp = namespace(X)
     require_memory(32 * X.size, X, f"PCA of {X.shape[0]:,} x {X.shape[1]:,}", "Use fewer rows.")
     weights = as_float64(xp.ones_like(X[:, 0])) if weights is None else weights
-    centred, weight = X - as_float64(X[:1, :]), xp.sum(weights)
+    # Not just any row: one of weight 0 may hold a fill value, which would round the others away.
+    anchor = as_float64(xp.take(X, xp.argmax(weights, keepdims=True), axis=0))[0, :]
+    centred, weight = X - anchor, xp.sum(weights)
     step = weights @ centred / weight
     centred -= step
     centred *= xp.sqrt(weights)[:, None]
     if by_svd:
         axes, lengths, _ = xp.linalg.svd(with_fewest_rows(centred).T, full_matrices=False)
-        return Axes(X[0, :] + step, lengths**2, axes.T, weight, resolution=1e-28)
+        return Axes(anchor + step, lengths**2, axes.T, weight, resolution=1e-28)
     squares, mixes = _descending(centred @ centred.T, count, xp.float64)
     if mixes.shape[0] == X.shape[0]:  # centring leaves the rows one dimension short
         squares[-1] = 0
     lengths = xp.sqrt(xp.where(squares > 0, squares, 1.0))[: mixes.shape[0]]
-    return Axes(X[0, :] + step, squares, (mixes / lengths[:, None]) @ centred, weight)
+    return Axes(anchor + step, squares, (mixes / lengths[:, None]) @ centred, weight)
 
 
 def by_products(X: Array, weights: Array | None, summary: Summary, count: int) -> Axes | None:
@@ -124,9 +129,12 @@ def by_products(X: Array, weights: Array | None, summary: Summary, count: int) -
     side, limits = min(X.shape), namespace(X).finfo(X.dtype)
     affordable = side // (2 * block_size(count))  # these cost about what the matrix would
     total, tol = summary.variance * summary.weight * X.shape[1], max(2 * float(limits.eps), 1e-14)
-    in_range = limits.smallest_normal**0.5 < summary.variance and total < limits.max**0.5
-    if not in_range:
+    if summary.variance <= math.sqrt(limits.smallest_normal) or total >= math.sqrt(limits.max):
         return None
+    if weights is not None and not (has_weight := to_host(weights) > 0).all():
+        # The summary says nothing of the other rows, whose products might overflow.
+        kept = constant(np.flatnonzero(has_weight), X)
+        X, weights = (namespace(X).take(array, kept, axis=0) for array in (X, weights))
     operator = Operator(partial(scatter_times, X, summary.mean, weights), X.shape[1], X, tol)
     with serial_blas():
         found = davidson(operator, count, np.random.default_rng(0), tol, affordable)

@@ -10,7 +10,7 @@ from gpuclust._backend import Array
 _EPS = float(np.finfo(np.float64).eps)
 
 
-def likeliest_rank(squares: Array, n_rows: int) -> int:
+def likeliest_rank(squares: Array, n_rows: float) -> int:
     """By the Laplace approximation to the evidence for each rank (Minka, 2000)."""
     width = len(squares)
     spectrum = np.maximum(squares / (squares[0] or 1), _EPS)
