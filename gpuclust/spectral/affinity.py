@@ -3,21 +3,29 @@
 import math
 
 import numpy as np
+from scipy import ndimage
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from gpuclust._backend import Array, as_float64, constant, namespace, require_memory
 from gpuclust._checks import real_number
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._ops.neighbours import Rules, neighbours
 
+# With more neighbours or a wider kernel, the arms of a spiral merge. With fewer or a narrower
+# one, chance gaps split clusters.
 _SCALE_NEIGHBORS = 8
 _NARROWING = 2.0
 _FIRM_RANK, _FIRM_WEIGHT = 5, 0.01
 _LEAST_WEIGHT = 1e-4
-_DENSITY_EXPONENT = 4.0  # of the radius; in a plane, that is the density squared
-_SMOOTHING_STEPS, _OWN_WEIGHT = 1, 0.09
-_MAX_RADIUS_RATIO = 32.0  # to the median; keeps the degrees within the eigensolver's accuracy
-_LOW_DIMENSION, _HIGH_DIMENSION = 5.0, 7.0
+# Of the radius; in a plane, that is the density squared. From 5, chance gaps start to cut spirals.
+_DENSITY_EXPONENT = 4.0
+# More smoothing fills the valleys between touching clusters; less leaves chance ones inside them.
+_SMOOTHING_STEPS, _OWN_WEIGHT = 2, 0.4
+# To the median. Far beyond it, the eigensolver's error swamps the rows of least degree.
+_MAX_RADIUS_RATIO = 100.0
+_FEW_CLIPPED = 0.01  # a fraction of the rows that the tails of clusters can account for
+_LOW_DIMENSION, _HIGH_DIMENSION = 5.0, 7.0  # images of digits, above these, lose by density weights
 _BYTES_PER_EDGE = 100  # at the peak of a fit, with the multigrid's copies
 _WIDTH_SAMPLE = 2000
 
@@ -35,6 +43,8 @@ def density_weighted_graph(X: Array, n_neighbors: int) -> Array:
     the middle of a shape costs less than one along the sparse valley between two. The rows must be
     distinct.
     """
+    if X.shape[0] == 1:
+        return csr_array((1, 1))
     indexes, squares = _nearest(X, n_neighbors)
     squares = np.maximum(squares, 1e-300)
     weights = _locally_scaled_kernel(indexes, squares)
@@ -66,8 +76,12 @@ def _inverse_radii(indexes: Array, squares: Array) -> Array:
     log_radii = np.log(squares.mean(axis=1)) / 2
     for _ in range(_SMOOTHING_STEPS):
         log_radii = _OWN_WEIGHT * log_radii + (1 - _OWN_WEIGHT) * log_radii[indexes].mean(axis=1)
-    limit = math.log(_MAX_RADIUS_RATIO)
-    return np.exp(np.clip(np.median(log_radii) - log_radii, -limit, limit))
+    log_ratios, limit = np.median(log_radii) - log_radii, math.log(_MAX_RADIUS_RATIO)
+    if np.mean(np.abs(log_ratios) > limit) > _FEW_CLIPPED:
+        # Clipping would erase the valleys of a whole group. Scaling a component changes no cut.
+        n_components, components = connected_components(_directed(indexes, squares), directed=False)
+        log_ratios -= ndimage.median(log_ratios, components, np.arange(n_components))[components]
+    return np.exp(np.clip(log_ratios, -limit, limit))
 
 
 def _density_exponent(squares: Array, n_features: int) -> float:
@@ -95,13 +109,12 @@ def require_graph_memory(n_rows: int, n_neighbors: int) -> None:
 
 
 def resolve_gamma(gamma: float | str, X: Array) -> float:
-    """For "auto", one over the median squared distance to the sqrt(m)-th neighbour among m rows."""
+    """For "auto", 1 / the median squared distance to the sqrt(m)-th neighbour among m rows."""
     if gamma != "auto":
         return real_number("gamma", gamma)
-    xp = namespace(X)
-    chosen = np.random.default_rng(0).permutation(X.shape[0])[:_WIDTH_SAMPLE]
-    sample = xp.take(X, constant(chosen, X), axis=0)
-    sample = xp.take(sample, constant(distinct_rows(sample).rows, X), axis=0)
+    # Copies go first, or a row of fill values could crowd all others out of the sample.
+    chosen = np.random.default_rng(0).permutation(distinct_rows(X).rows)[:_WIDTH_SAMPLE]
+    sample = namespace(X).take(X, constant(chosen, X), axis=0)
     if sample.shape[0] == 1:
         return 1.0
     return float(1 / np.median(_nearest(as_float64(sample), math.isqrt(sample.shape[0]))[1][:, -1]))
@@ -112,11 +125,15 @@ def _nearest(X: Array, count: int) -> tuple[Array, Array]:
 
 
 def _symmetric(indexes: Array, weights: Array) -> Array:
-    n_rows, count = indexes.shape
-    if n_rows == 1:
+    if len(indexes) == 1:
         return csr_array((1, 1))
+    half = _directed(indexes, weights / 2)
+    return (half + half.T).tocsr()
+
+
+def _directed(indexes: Array, weights: Array) -> Array:
+    n_rows, count = indexes.shape
     starts = np.arange(
         0, indexes.size + 1, count, dtype=np.int32 if indexes.size < 2**30 else np.int64
     )
-    half = csr_array((weights.ravel() / 2, indexes.ravel(), starts), shape=(n_rows, n_rows))
-    return (half + half.T).tocsr()
+    return csr_array((weights.ravel(), indexes.ravel(), starts), shape=(n_rows, n_rows))

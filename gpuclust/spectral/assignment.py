@@ -48,9 +48,13 @@ def by_kmeans(coordinates: Array, count: int, n_init: int, rng: np.random.Genera
     return nearest(points, min(runs, key=inertia) if n_init > 1 else next(runs))
 
 
-def by_pivoted_qr(coordinates: Array) -> Array:
-    """Turn the axes toward the most independent rows (Damle, Minden and Ying, 2019)."""
-    rows = to_host(coordinates)
+def by_pivoted_qr(eigenvectors: Array) -> Array:
+    """Turn the axes toward the most independent rows (Damle, Minden and Ying, 2019).
+
+    The vectors are orthonormal. Scaled by D^-1/2, their pivots would be the rows of least degree,
+    which hold mostly the solver's error.
+    """
+    rows = to_host(eigenvectors)
     pivots = qr(rows.T, mode="r", pivoting=True)[1][: rows.shape[1]]
     left, _, right = np.linalg.svd(rows[pivots].T)
     return np.argmax(np.abs(rows @ (left @ right)), axis=1).astype(np.int32)

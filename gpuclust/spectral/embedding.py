@@ -95,6 +95,7 @@ class Embedding(NamedTuple):
     isolated: Array | None = None  # flags rows that are tied to no other
     components: Array | None = None  # of a graph, on the host
     n_products: int = 0
+    root_degrees: Array = 1.0  # (n, 1); times these, the coordinates are orthonormal
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,11 @@ class Embedder:
         )
         found = self._solve(balanced, self.count)
         return Embedding(
-            found.values, scales * found.vectors, isolated[:, 0], None, found.n_products + 1
+            found.values,
+            scales * found.vectors,
+            isolated[:, 0],
+            n_products=found.n_products + 1,
+            root_degrees=xp.sqrt(xp.where(isolated, affinity.least_degree + 1e-300, degrees)),
         )
 
     def _of_graph(self, graph: Array) -> Embedding:
@@ -158,7 +163,8 @@ class Embedder:
         found = self._solve(operator, self.count - len(largest))
         values, others = np.r_[np.ones(len(largest)), found.values], np.empty(found.vectors.shape)
         others[order] = found.vectors / roots[:, None]
-        return Embedding(values, np.c_[flat, others], isolated, components, found.n_products)
+        coordinates, root_degrees = np.c_[flat, others], np.sqrt(degrees)[:, None]
+        return Embedding(values, coordinates, isolated, components, found.n_products, root_degrees)
 
     def _solve(self, operator: Operator, count: int) -> Eigenpairs:
         return leading_eigenpairs(operator, count, self.rng, self.tol, _GAP_SHARE, self.progress)

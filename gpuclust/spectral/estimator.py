@@ -238,7 +238,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         if self.assign_labels == "kmeans":
             return assignment.by_kmeans(coordinates, count, settings.n_init, rng)
         if self.assign_labels == "cluster_qr":
-            return assignment.by_pivoted_qr(found.coordinates[:, :count])
+            return assignment.by_pivoted_qr(found.coordinates[:, :count] * found.root_degrees)
         vector = to_host(found.coordinates)[:, int(self.normalize)]
         if settings.threshold is None:
             self.threshold_ = assignment.best_threshold(vector, nodes.affinity.operator)

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import check_scalar
 
 from gpuclust._checks import one_of, real_number, whole_number
 
@@ -33,13 +34,12 @@ class Settings(NamedTuple):
 
 
 def checked_settings(model: Any) -> Settings:
-    """Of a `SpectralClustering`. Raises ValueError for a parameter that could not be obeyed."""
-    if not isinstance(model.normalize, bool | np.bool_):
-        raise ValueError(f"normalize must be True or False, not {model.normalize!r}.")
+    """Of a `SpectralClustering`. Refuses a parameter that could not be obeyed."""
+    check_scalar(model.normalize, "normalize", (bool, np.bool_))
     if model.eigen_solver is not None:
         one_of("eigen_solver", model.eigen_solver, _EIGEN_SOLVERS)
-    if not isinstance(model.n_jobs, Integral | None):
-        raise ValueError(f"n_jobs must be a whole number or None, not {model.n_jobs!r}.")
+    if model.n_jobs is not None:
+        check_scalar(model.n_jobs, "n_jobs", Integral)
     n_components, tol = model.n_components, model.eigen_tol
     return Settings(
         affinity=_affinity(model),
@@ -71,8 +71,9 @@ def _affinity(model: Any) -> str:
 
 def _n_clusters(model: Any) -> int | None:
     count = None if model.n_clusters == "auto" else whole_number("n_clusters", model.n_clusters)
-    if count and model.max_clusters != MAX_CLUSTERS:
-        raise _not_applicable("max_clusters", 'n_clusters="auto"', f"n_clusters={count}")
+    max_clusters = whole_number("max_clusters", model.max_clusters, least=2)
+    if count and count > max_clusters != MAX_CLUSTERS:
+        raise ValueError(f"n_clusters={count} is above max_clusters={max_clusters}. Leave one out.")
     if one_of("assign_labels", model.assign_labels, _ASSIGNMENTS) != "threshold":
         return count
     if count not in (None, 2):
