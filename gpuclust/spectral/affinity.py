@@ -26,7 +26,7 @@ _SMOOTHING_STEPS, _OWN_WEIGHT = 2, 0.4
 _MAX_RADIUS_RATIO = 100.0
 _FEW_CLIPPED = 0.01  # a fraction of the rows that the tails of clusters can account for
 _LOW_DIMENSION, _HIGH_DIMENSION = 5.0, 7.0  # images of digits, above these, lose by density weights
-_BYTES_PER_EDGE = 100  # at the peak of a fit, with the multigrid's copies
+_BYTES_PER_EDGE = 110  # at the peak of a fit, with the multigrid's copies
 _WIDTH_SAMPLE = 2000
 
 

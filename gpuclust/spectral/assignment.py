@@ -17,7 +17,7 @@ from gpuclust.spectral.eigensolver import Operator
 
 # Added to each 1 - eigenvalue, as a fraction of the largest, lest the ratio of two that are both
 # about 0 decide. Of 311 labelled tables, most were counted right from 0.001 to 0.002.
-_SOFTENING = 0.0015
+_SOFTENING = 0.002
 _COMPONENT_SOFTENING = 0.0004  # a group with no edge to any other is the surer sign of a cluster
 _CANDIDATES = 8  # thresholds of each kind
 
@@ -33,8 +33,8 @@ def count_clusters(values: Array, normalised: bool) -> int:
     if not normalised:
         return int(np.argmax(-np.diff(values)[1:])) + 2
     slack = np.maximum(1 - values[1:], 0)
-    slack += np.where(slack == 0, _COMPONENT_SOFTENING, _SOFTENING) * slack[-1] + 1e-300
-    return int(np.argmax(slack[1:] / slack[:-1])) + 2
+    softening = np.where(slack[:-1] == 0, _COMPONENT_SOFTENING, _SOFTENING) * slack[-1] + 1e-300
+    return int(np.argmax((slack[1:] + softening) / (slack[:-1] + softening))) + 2
 
 
 def by_kmeans(coordinates: Array, count: int, n_init: int, rng: np.random.Generator) -> Array:

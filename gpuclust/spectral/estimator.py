@@ -69,7 +69,7 @@ class SpectralClustering(ClusterMixin, Estimator):
     n_components : int, optional
         The columns of ``embedding_``, which k-means clusters. By default, one for each cluster.
     max_clusters : int, default=20
-        The largest count that ``n_clusters="auto"`` considers.
+        The largest count that ``n_clusters="auto"`` considers. If set, it bounds a given count too.
     eigen_tol : float or "auto", default="auto"
         The most that an eigenvector's residual may be, as a fraction of the largest eigenvalue.
     eigen_solver : {"arpack", "lobpcg", "amg"}, optional

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import multivariate_normal
 from sklearn import decomposition
 
-from gpuclust import PCA
+from gpuclust import PCA, JobTooLargeError
 from gpuclust.features import principal_axes
 from tests.support import hard_table, host
 
@@ -147,3 +148,138 @@ def test_fit_transform_is_fit_and_transform(backend):
         )
         assert both.dtype == apart.dtype
         assert np.array_equal(host(both), host(apart))
+
+
+@pytest.mark.parametrize("count", [None, 3, 4])
+def test_collinear_columns_have_a_density(backend, dtype, count):
+    """It is that of the rows' own subspace, times a narrow peak across it."""
+    free, axes = rotated(80, [3, 2, 1]), np.linalg.qr(rotated(5, [1, 1, 1]))[0].T
+    X = (free @ axes).astype(dtype)
+    model = PCA(count, whiten=True).fit(backend.put(X))
+    scores = host(model.score_samples(backend.put(X)))
+    assert np.isfinite(scores).all()
+    assert np.isfinite(host(model.get_precision())).all()
+    assert model.score(backend.put(X + dtype.type(0.1))) < scores.min()
+    if dtype == np.float64:
+        within = multivariate_normal(free.mean(axis=0), np.cov(free.T)).logpdf(free)
+        peak = -np.log(2 * np.pi * 1e-14 * host(model.explained_variance_)[0])
+        assert_allclose(scores, within + peak)
+
+
+def test_constant_rows_have_a_density(dtype):
+    X = np.ones((4, 3), dtype)
+    model = PCA(2).fit(X)
+    assert -np.inf < model.score(9 * X) < model.score(X) < np.inf
+    assert np.isfinite(model.get_precision()).all()
+
+
+FILLS = [-9999, 1e20, np.finfo(np.float32).min]
+ROUTES = [((60, 4), "auto"), ((60, 4), "full"), ((8, 30), "auto"), ((340, 330), "auto")]
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize(("shape", "solver"), ROUTES)
+@pytest.mark.parametrize("place", [np.s_[0, 0], np.s_[3, :], np.s_[2:, 1]])
+def test_a_fill_value_gives_finite_results(dtype, fill, shape, solver, place):
+    X = decaying(shape, dtype)
+    X[place] = fill
+    model = PCA(2, whiten=True, svd_solver=solver)
+    for result in (model.fit_transform(X), model.score_samples(X), model.get_precision()):
+        assert np.isfinite(result).all()
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize(("shape", "solver"), ROUTES)
+def test_a_fill_value_of_weight_zero_changes_nothing(backend, fill, shape, solver):
+    X, weights = decaying(shape, np.float32), np.sign(np.arange(shape[0]))
+    want = decomposition.PCA(2, svd_solver="full").fit_transform(X[1:].astype(float))
+    X[0] = fill
+    model, rows = PCA(2, svd_solver=solver), backend.put(X)
+    for found in (model.fit_transform(rows, sample_weight=weights), model.transform(rows)):
+        assert np.isfinite(host(found)).all()
+        assert_allclose(host(found)[1:], want, atol=1e-4)
+    assert np.isfinite(model.score(rows))
+
+
+def test_mle_counts_weights_as_repeats():
+    X = rotated(20, [5, 3, 2, 1.5, 1, 1])
+    want = decomposition.PCA("mle").fit(np.repeat(X, 50, axis=0)).n_components_
+    assert (
+        PCA("mle").fit(X, sample_weight=50).n_components_ == want > PCA("mle").fit(X).n_components_
+    )
+
+
+def by_hand(**changes):
+    model = PCA(whiten=True)
+    attributes = {
+        "components_": np.array([[0.6, 0.8, 0], [0, 0, 1]]),
+        "mean_": [1, 2, 3],
+        "explained_variance_": [4, 9],
+        "noise_variance_": 0.5,
+        "n_features_in_": 3,
+    }
+    vars(model).update(attributes | changes)
+    return model
+
+
+def test_a_model_built_by_hand(backend):
+    model, X = by_hand(), np.array([[4.0, 6, 3], [1, 2, 9]])
+    covariance = [[1.76, 1.68, 0], [1.68, 2.74, 0], [0, 0, 9]]
+    coordinates = model.transform(backend.put(X))
+    assert_allclose(host(coordinates), [[2.5, 0], [0, 2]])
+    assert_allclose(host(model.inverse_transform(coordinates)), X)
+    assert_allclose(model.get_covariance(), covariance)
+    assert_allclose(model.get_precision(), np.linalg.inv(covariance))
+    want = multivariate_normal([1, 2, 3], covariance).logpdf(X)
+    assert_allclose(host(model.score_samples(backend.put(X))), want)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("components_", np.eye(2, 900)),
+        ("components_", np.eye(2)),
+        ("components_", np.ones(3)),
+        ("mean_", np.zeros(2)),
+        ("mean_", [0, np.nan, 0]),
+        ("explained_variance_", np.ones(1)),
+        ("explained_variance_", [1, -1]),
+    ],
+)
+@pytest.mark.parametrize(
+    ("method", "width"), [("transform", 3), ("score_samples", 3), ("inverse_transform", 2)]
+)
+def test_bad_attributes_are_refused(name, value, method, width):
+    with pytest.raises(ValueError, match=f"{name}|mean_|2D"):
+        getattr(by_hand(**{name: value}), method)(np.ones((5, width)))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "copy",
+        "whiten",
+        "svd_solver",
+        "tol",
+        "iterated_power",
+        "n_oversamples",
+        "power_iteration_normalizer",
+        "random_state",
+    ],
+)
+def test_a_bad_option_is_named(name):
+    with pytest.raises((TypeError, ValueError), match=name):
+        PCA(**{name: "no"}).fit(np.eye(3))
+
+
+def test_results_that_cannot_fit_are_refused(monkeypatch):
+    monkeypatch.setattr("gpuclust._backend.memory.free_host_bytes", lambda: 1 << 30)
+    X = hard_table("plain", (3, 50_000), float)
+    model = PCA(1).fit(X)
+    for call in (
+        model.get_covariance,
+        lambda: model.inverse_transform(np.ones((50_000, 1))),
+        lambda: PCA().fit(X, sample_weight=1e6),
+    ):
+        with pytest.raises(JobTooLargeError):
+            call()
