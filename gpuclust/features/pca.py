@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted, check_scalar
+from sklearn.utils import check_scalar
 
 from gpuclust._backend import Array, Placement, as_float64, namespace, read, to_host
 from gpuclust._backend.workload import Kind, Workload
@@ -133,7 +133,7 @@ class PCA(Transformer, Estimator):
         """
         with self._applying(X, "components_") as job:
             mean, axes = self._mean_and_axes(job)
-            variances, noise = self._spectrum(axes).positive(self._axes())
+            variances, noise = self._spectrum(axes).positive(axes)
             model = (job.site.put(part, job.site.xp.float64) for part in (mean, axes, variances))
             return job.give(job.rows.map(probabilistic_pca.log_likelihoods, *model, noise))
 
@@ -245,14 +245,16 @@ class PCA(Transformer, Estimator):
 
     def _axes(self) -> Array:
         """``components_``, which like the other attributes may have been set by hand."""
-        check_is_fitted(self, "components_")
-        return as_table(self.components_, "components_")
+        return as_table(self._attribute("components_"), "components_")
+
+    def _attribute(self, name: str) -> Any:
+        if not hasattr(self, name):
+            raise NotFittedError(f"This PCA is not fitted yet: it has no {name}. Call fit.")
+        return getattr(self, name)
 
     def _fitted(self, name: str, *shape: int) -> Array:
         """A checked attribute, on the host."""
-        if not hasattr(self, name):
-            raise NotFittedError(f"This PCA has no {name}. Call fit, or set {name} too.")
-        values = shaped(name, getattr(self, name), shape)
+        values = shaped(name, self._attribute(name), shape)
         if "variance" in name and values.min() < 0:
             raise ValueError(f"{name} must not be negative.")
         return values

@@ -22,6 +22,7 @@ _BOOST = 1.6
 # The first graph with this fraction of the edges is solved twice, which saves about a quarter of
 # the eigensolver's steps in two dimensions. Repeating on still coarser graphs saves no more time.
 _REPEAT_FRACTION = 1 / 3
+_LEAST_REPEATED = 15_000  # nodes; a smaller graph has too few levels below it to gain
 
 
 def preconditioner(graph: Array, degrees: Array) -> Callable[[Array], Array]:
@@ -62,7 +63,7 @@ def _cycle(
     up = smoothing @ members
     down = (_BOOST * up.T).tocsr()
     coarse_shifts = members.T @ shifts
-    repeats = coarse.nnz < repeat_below and coarse.shape[0] > _COARSEST
+    repeats = coarse.nnz < repeat_below and coarse.shape[0] >= _LEAST_REPEATED
     solve = _cycle(coarse, coarse_shifts, np.ones(coarse.shape[0]), 0 if repeats else repeat_below)
     if repeats:
         laplacian = diags_array(coarse.sum(axis=1) + coarse_shifts, format="csr") - coarse

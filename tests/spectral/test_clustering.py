@@ -115,6 +115,15 @@ def test_noisy_moons_beside_a_majority_of_another_density(spread, assign_labels)
     assert adjusted_rand_score(truth, labels[:3000]) > 0.95
 
 
+def test_the_k_cycle_finds_the_same_eigenvalues_in_fewer_steps(monkeypatch):
+    rows, _ = noisy_shapes("circles", 20_000, 2)
+    plain = cluster(rows, 2, eigen_tol=1e-8)
+    monkeypatch.setattr("gpuclust.spectral.multigrid._LEAST_REPEATED", 1000)
+    repeated = cluster(rows, 2, eigen_tol=1e-8)
+    assert_allclose(repeated.eigenvalues_, plain.eigenvalues_, rtol=0, atol=1e-9)
+    assert repeated.n_iter_ < plain.n_iter_
+
+
 @pytest.mark.parametrize("side", [2, 3, 4])
 def test_touching_blobs_are_counted(side):
     rows, _ = blobs(5 * np.indices((side, side)).reshape(2, -1).T, 300, 1)
