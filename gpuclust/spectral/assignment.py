@@ -6,8 +6,8 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.linalg import qr
 
-from gpuclust._backend import Array, constant, namespace, to_host
-from gpuclust._ops.distances import Gauge
+from gpuclust._backend import Array, constant, namespace, read, to_host
+from gpuclust._ops.distances import Gauge, paired_squares
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.sphere import directions
 from gpuclust._rows import ResidentRows
@@ -15,7 +15,10 @@ from gpuclust.hierarchy.spanning_tree import spanning_edges
 from gpuclust.prototypes.relocation import rough_centres
 from gpuclust.spectral.eigensolver import Operator
 
-_SOFTENING = 0.003
+# Added to each 1 - eigenvalue, as a fraction of the largest, lest the ratio of two that are both
+# about 0 decide. Of 311 labelled tables, most were counted right from 0.001 to 0.002.
+_SOFTENING = 0.002
+_COMPONENT_SOFTENING = 0.0004  # a group with no edge to any other is the surer sign of a cluster
 _CANDIDATES = 8  # thresholds of each kind
 
 
@@ -30,19 +33,28 @@ def count_clusters(values: Array, normalised: bool) -> int:
     if not normalised:
         return int(np.argmax(-np.diff(values)[1:])) + 2
     slack = np.maximum(1 - values[1:], 0)
-    slack += _SOFTENING * slack[-1] + 1e-300
-    return int(np.argmax(slack[1:] / slack[:-1])) + 2
+    softening = np.where(slack[:-1] == 0, _COMPONENT_SOFTENING, _SOFTENING) * slack[-1] + 1e-300
+    return int(np.argmax((slack[1:] + softening) / (slack[:-1] + softening))) + 2
 
 
-def by_kmeans(coordinates: Array, count: int, rng: np.random.Generator) -> Array:
-    """On rows scaled to length 1 (Ng, Jordan and Weiss, 2001)."""
-    points = directions(coordinates)
-    return nearest(points, rough_centres(ResidentRows(points), count, rng))
+def by_kmeans(coordinates: Array, count: int, n_init: int, rng: np.random.Generator) -> Array:
+    """The best of ``n_init`` runs on rows scaled to length 1 (Ng, Jordan and Weiss, 2001)."""
+    xp, points = namespace(coordinates), directions(coordinates)
+
+    def inertia(centres: Array) -> float:
+        return read(xp.sum(paired_squares(points, centres, nearest(points, centres))))[0]
+
+    runs = (rough_centres(ResidentRows(points), count, rng) for _ in range(n_init))
+    return nearest(points, min(runs, key=inertia) if n_init > 1 else next(runs))
 
 
-def by_pivoted_qr(coordinates: Array) -> Array:
-    """Turn the axes toward the most independent rows (Damle, Minden and Ying, 2019)."""
-    rows = to_host(coordinates)
+def by_pivoted_qr(eigenvectors: Array) -> Array:
+    """Turn the axes toward the most independent rows (Damle, Minden and Ying, 2019).
+
+    The vectors are orthonormal. Scaled by D^-1/2, their pivots would be the rows of least degree,
+    which hold mostly the solver's error.
+    """
+    rows = to_host(eigenvectors)
     pivots = qr(rows.T, mode="r", pivoting=True)[1][: rows.shape[1]]
     left, _, right = np.linalg.svd(rows[pivots].T)
     return np.argmax(np.abs(rows @ (left @ right)), axis=1).astype(np.int32)
