@@ -16,6 +16,7 @@ from tests.support import blobs, da, host, seeds
 LEAST_FLOAT32 = float(np.finfo(np.float32).min)
 FILLS = [-9999, 1e20, LEAST_FLOAT32]
 PLACES = ["first row", "one cell", "whole row", "some of a column", "most of a column", "weight 0"]
+LINKAGES = ["ward", "single", "average", "complete", "centroid", "median"]
 
 # One cluster more than the three in the data, for the rows with fill values.
 MODELS = [
@@ -27,6 +28,9 @@ MODELS = [
     *(g.ScatterClustering(4, criterion) for criterion in ("determinant", "invariant", "trace")),
     *(g.SelfOrganizingMap((6, 6), algorithm) for algorithm in ("online", "batch")),
     *(g.LVQ(2, algorithm=algorithm) for algorithm in ("online", "batch")),
+    g.SpectralClustering(4),
+    g.SpectralClustering(4, affinity="rbf"),
+    *(g.AgglomerativeClustering(4, linkage=name) for name in LINKAGES),
 ]
 
 

@@ -130,7 +130,9 @@ def _default(name: str, **options: Any) -> Callable[..., Any]:
 
 
 def _spectral(affinity: str, library: Any, case: Case) -> Any:
-    options = {"affinity": affinity, "gamma": case.gamma, "eigen_solver": "lobpcg"}
+    options: dict[str, Any] = {"affinity": affinity, "eigen_solver": "lobpcg"}
+    if affinity == "rbf":
+        options["gamma"] = case.gamma
     return library.SpectralClustering(min(case.k, 20), random_state=0, **options)
 
 

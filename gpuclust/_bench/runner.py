@@ -15,6 +15,7 @@ from gpuclust._bench.families import FAMILIES, Problem
 from gpuclust._bench.tasks import Task
 from gpuclust._bench.timing import peak_bytes, race
 from gpuclust._config import configuration
+from gpuclust._files import replacing
 
 Record = dict[str, Any]
 Contenders = Mapping[str, Callable[[], Any]]
@@ -67,7 +68,8 @@ def write_report(
     output: Path, machine: dict[str, str], backend: str, records: list[Record], **more: Any
 ) -> None:
     report = {"configuration": machine, "backend": backend, "jobs": records, **more}
-    output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+    with replacing(output) as file:
+        file.write(json.dumps(report, indent=1).encode() + b"\n")
 
 
 def compare_backends(tasks: Iterable[Task], output: Path | None) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.linalg import qr
 
-from gpuclust._backend import Array, constant, namespace, read, to_host
+from gpuclust._backend import Array, constant, namespace, read, serial_blas, to_host
 from gpuclust._ops.distances import Gauge, paired_squares
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.sphere import directions
@@ -48,6 +48,7 @@ def by_kmeans(coordinates: Array, count: int, n_init: int, rng: np.random.Genera
     return nearest(points, min(runs, key=inertia) if n_init > 1 else next(runs))
 
 
+@serial_blas()
 def by_pivoted_qr(eigenvectors: Array) -> Array:
     """Turn the axes toward the most independent rows (Damle, Minden and Ying, 2019).
 
@@ -78,7 +79,7 @@ def best_threshold(vector: Array, affinity: Operator) -> float:
     above = (vector[:, None] > thresholds).astype(float)
     pulls = to_host(affinity.multiply(constant(np.c_[np.ones(len(vector)), above], affinity.like)))
     degrees, cuts = pulls[:, 0], np.einsum("ij,ij->j", 1 - above, pulls[:, 1:])
-    volumes = np.maximum(np.abs([degrees @ above, degrees @ (1 - above)]), 1e-300)
+    volumes = np.maximum(np.abs(np.einsum("i,sij->sj", degrees, [above, 1 - above])), 1e-300)
     return float(thresholds[np.argmin(cuts * np.sum(1 / volumes, axis=0))])
 
 

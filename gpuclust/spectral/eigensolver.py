@@ -6,7 +6,8 @@ products. When the basis is full it shrinks to the best vectors of this step and
 LOBPCG, and so keeps its direction.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ def leading_eigenpairs(
     """Every residual |Av - lambda v| ends below ``tol`` times the largest eigenvalue, and below
     ``gap_share`` times the gap from the wanted eigenvalues to those beyond the block; but need not
     go below the products' noise. Warns otherwise."""
-    with serial_blas():
+    with _serial_blas_between_products(operator) as operator:
         if _suits_dense(operator.size, block_size(count, operator.precondition is None)):
             found = _dense(operator, count)
         else:
@@ -76,6 +77,21 @@ def leading_eigenpairs(
     xp, vectors = namespace(found.vectors), found.vectors
     largest = xp.take_along_axis(vectors, xp.argmax(xp.abs(vectors), axis=0)[None, :], axis=0)
     return found._replace(vectors=vectors * xp.sign(largest))
+
+
+@contextmanager
+def _serial_blas_between_products(operator: Operator) -> Iterator[Operator]:
+    """A product is a long pass over the rows, during which other threads should have their BLAS."""
+    with ExitStack() as limit:
+
+        def multiply(vectors: Array) -> Array:
+            limit.close()
+            product = operator.multiply(vectors)
+            limit.enter_context(serial_blas())
+            return product
+
+        limit.enter_context(serial_blas())
+        yield operator._replace(multiply=multiply)
 
 
 def block_size(count: int, dear_products: bool = True) -> int:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from gpuclust._backend import Array
+from gpuclust._backend import Array, serial_blas
 from gpuclust._ops.sparse_product import sparse_product
 from gpuclust.hierarchy.spanning_tree import pointer_components
 
@@ -47,7 +47,8 @@ def _cycle(
     diagonal = graph.sum(axis=1) + shifts
     if graph.shape[0] <= _COARSEST:
         roots = np.sqrt(diagonal)
-        inverse = np.linalg.inv(np.eye(len(roots)) - graph.toarray() / np.outer(roots, roots))
+        with serial_blas():
+            inverse = np.linalg.inv(np.eye(len(roots)) - graph.toarray() / np.outer(roots, roots))
         inverse *= np.outer(scales / roots, scales / roots)
         return lambda residuals: inverse @ residuals
 

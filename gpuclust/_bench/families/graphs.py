@@ -16,9 +16,8 @@ def gamma_for(problem: Problem) -> float:
 
 
 def _spectral(affinity: str, problem: Problem, backend: str) -> Array:
-    model = SpectralClustering(
-        problem.k, affinity=affinity, gamma=gamma_for(problem), random_state=0
-    )
+    gamma = gamma_for(problem) if affinity == "rbf" else "auto"
+    model = SpectralClustering(problem.k, affinity=affinity, gamma=gamma, random_state=0)
     return model.set_params(backend=backend).fit_predict(problem.X)
 
 
