@@ -46,17 +46,18 @@ def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
             below = slice(top, top + _MIRROR_BLOCK)
             table[left:right, below] = table[below, left:right].T
 
+    cost = gauges.pair_cost(gauge, width)
     if mirrored:
         over_spans(
             fill_and_mirror,
             n_rows,
-            min(_MIRROR_BLOCK, balanced_span(n_rows, n_rows * width // 2, LANES)),
+            min(_MIRROR_BLOCK, balanced_span(n_rows, n_rows * cost // 2, LANES)),
         )
     elif n_rows >= min(n_columns, 4 * _ROWS_TO_REPAY_PACKING):
-        span = balanced_span(n_rows, n_columns * (width + 16), COLUMNS)
+        span = balanced_span(n_rows, n_columns * cost, COLUMNS)
         over_spans(lambda start, stop: fill(start, stop, 0, n_columns), n_rows, span)
     else:
-        span = balanced_span(n_columns, (n_rows + 8) * (width + 16), LANES)
+        span = balanced_span(n_columns, (n_rows + 8) * cost, LANES)
         over_spans(lambda start, stop: fill(0, n_rows, start, stop), n_columns, span)
     return table
 

@@ -52,7 +52,8 @@ def _over_rows(fill: Any, X: Array, Y: Array, gauge: Gauge, extra_work: int) -> 
             np.empty(LANES, np.int32),
         )
 
-    over_spans(run, len(X), balanced_span(len(X), len(Y) * (X.shape[1] + 16 + extra_work), LANES))
+    work_per_row = len(Y) * (gauges.pair_cost(gauge, X.shape[1]) + extra_work)
+    over_spans(run, len(X), balanced_span(len(X), work_per_row, LANES))
 
 
 @inlined

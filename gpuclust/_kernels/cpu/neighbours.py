@@ -3,6 +3,7 @@
 In many columns few nodes can be skipped, and the search becomes brute force at the tiles' rate.
 """
 
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from gpuclust._kernels.rules import Rules
 
 _DEEPEST = 64
 _SLACK = 1 + 2.0**-21  # so that rounding rules out no tie
+# Multiply-adds after which the kernel returns, so that Ctrl-C is seen: some 0.1 s if all are ties.
+_WORK_BETWEEN_INTERRUPTS = 1 << 29
 
 
 class Traits(NamedTuple):
@@ -62,6 +65,9 @@ def neighbours(
         costs,
     )
 
+    pair_cost = gauges.pair_cost(gauge, X.shape[1])
+    max_pairs, abandoned = _WORK_BETWEEN_INTERRUPTS // pair_cost + 1, Event()
+
     def search(start: int, stop: int) -> None:
         lanes = lanes_for(X.dtype)
         scratch = Scratch(
@@ -71,10 +77,19 @@ def neighbours(
             aligned((COLUMNS, lanes), X.dtype),
             np.empty(_DEEPEST, np.int64),
         )
-        _search(*inputs, scratch, start, stop)
+        # How much the boxes rule out depends on the rows, so a span may take far too long to await.
+        try:
+            while start < stop and not abandoned.is_set():
+                start = _search(*inputs, scratch, start, stop, max_pairs)
+        except BaseException:
+            abandoned.set()
+            raise
 
     reached = min(len(X), 64 << min(X.shape[1], 20))  # about how many points a query meets
-    over_spans(search, len(places), balanced_span(len(places), reached * (X.shape[1] + 16), LANES))
+    try:
+        over_spans(search, len(places), balanced_span(len(places), reached * pair_cost, LANES))
+    finally:
+        abandoned.set()
     return indexes, np.where(indexes < 0, np.inf, costs * np.float64(gauge.scale))
 
 
@@ -104,12 +119,17 @@ def _search(
     scratch: Scratch,
     start: int,
     stop: int,
-) -> None:
+    max_pairs: int,
+) -> int:
+    """Gives the first query that it has not done, which is ``stop`` unless it met ``max_pairs``."""
     panel, queue, state, stack = scratch.panel, scratch.queue, scratch.lanes, scratch.stack
     lanes, n_leaves = simd.lanes_of(panel), len(tree.lows) // 2
     # The more columns, the less a small box rules out, so leaves are taken several at a time.
     bundle = min(1 << min(tree.points.shape[1] // 4, 3), n_leaves)
+    n_pairs = 0
     for first in range(start, stop, lanes):
+        if n_pairs >= max_pairs:
+            return first
         for lane in range(LANES):
             queue[lane] = places[min(first + lane, stop - 1)]
         tiles.pack(panel, tree.points, queue, 0, None, None)
@@ -132,7 +152,7 @@ def _search(
             if tree.lows[node, 0] > tree.highs[node, 0]:
                 continue
             reach = simd.load(state, lanes) * (halves + traits.most_halves[node]) * _SLACK
-            beyond = simd.bits(_box_squares(tree, node, panel, gauge) > reach)
+            beyond = simd.bits(_fold_to_box(tree, node, panel, gauge) > reach)
             if not ~(beyond | simd.bits(groups == traits.node_groups[node])) & live:
                 continue
             if node < n_leaves // bundle:
@@ -142,6 +162,7 @@ def _search(
 
             begin = (node * bundle - n_leaves) * LEAF
             end = min(begin + bundle * LEAF, len(tree.points))
+            n_pairs += (end - begin) * lanes
             for block in range(begin, end, COLUMNS):
                 tile = gauges.folded(gauge, panel, tree.points, block)
                 least = tiles.column_of(tile, 0)
@@ -161,20 +182,18 @@ def _search(
                         state[1, lane] = _insert(
                             indexes, costs, slots[first + lane], tree.order[j], cost
                         )
+    return stop
 
 
 @inlined
-def _box_squares(tree: Tree, node: int, panel: Array, gauge: Any) -> Any:
+def _fold_to_box(tree: Tree, node: int, panel: Array, gauge: Any) -> Any:
     """For each query, at most its fold to any point of the node."""
-    squares, lanes = simd.zeros_like(panel), simd.lanes_of(panel)
-    if gauge.has_squares:
-        for column in range(tree.lows.shape[1]):
-            x = simd.load(panel, column * lanes)
-            gap = x - simd.minimum(
-                simd.maximum(x, tree.lows[node, column]), tree.highs[node, column]
-            )
-            squares = simd.fma(gap, gap, squares)
-    return squares
+    bound, lanes = simd.zeros_like(panel), simd.lanes_of(panel)
+    for column in range(tree.lows.shape[1]):
+        x = simd.load(panel, column * lanes)
+        inside = simd.minimum(simd.maximum(x, tree.lows[node, column]), tree.highs[node, column])
+        bound = gauges.bounded(gauge, bound, x - inside)
+    return bound
 
 
 @inlined

@@ -115,6 +115,7 @@ def unary(emit: Callable[[Any, Any], Any]) -> Any:
     return intrinsic(typer)
 
 
+absolute = unary(lambda builder, x: llvm.lanewise(builder, "fabs", x))
 sqrt = unary(lambda builder, x: llvm.lanewise(builder, "sqrt", x))
 rint = unary(lambda builder, x: llvm.lanewise(builder, "rint", x))
 
