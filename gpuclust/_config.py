@@ -7,11 +7,10 @@ from importlib.metadata import version
 import gpuclust
 from gpuclust._backend import gpu, thread_count
 from gpuclust._backend.workload import LEAST_SPEEDUP
+from gpuclust._kernels.cpu.failure import BuildError, building
 
 
 def configuration() -> dict[str, str]:
-    from gpuclust._kernels.cpu.llvm import REGISTER_BITS  # imports Numba, which takes a while
-
     if obstacle := gpu.obstacle():
         cards = {"GPU": f"none: {obstacle}", 'backend="auto"': "always the CPU"}
     else:
@@ -26,11 +25,23 @@ def configuration() -> dict[str, str]:
         "gpuclust": gpuclust.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "NumPy": version("numpy"),
-        "CPU kernels": f"Numba {version('numba')}, {REGISTER_BITS}-bit vectors",
+        "CPU kernels": _cpu_kernels(),
         "CPU threads": str(thread_count()),
         **cards,
         "Fallbacks": "errors" if os.environ.get("GPUCLUST_STRICT") == "1" else "warnings",
     }
+
+
+def _cpu_kernels() -> str:
+    try:
+        with building("any kernel"):  # importing Numba takes a while, and can fail
+            from gpuclust._kernels.cpu.compiler import IS_DISABLED
+            from gpuclust._kernels.cpu.llvm import REGISTER_BITS
+    except BuildError as error:
+        return f"portable: {error}"
+    if IS_DISABLED:
+        return "portable: NUMBA_DISABLE_JIT is set"
+    return f"Numba {version('numba')}, {REGISTER_BITS}-bit vectors"
 
 
 def show_config() -> None:

@@ -19,8 +19,14 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def fall_back(reason: str, instead: str) -> None:
+def fall_back(reason: str, instead: str, quietly: bool = False) -> None:
     """Announce a slower route, or refuse it under ``GPUCLUST_STRICT=1``."""
     if os.environ.get("GPUCLUST_STRICT") == "1":
         raise RuntimeError(f"{reason}, and GPUCLUST_STRICT=1 forbids {instead}.")
-    warn(f"{reason}; {instead} instead.", BackendFallbackWarning)
+    if not quietly:
+        warn(f"{reason}; {instead} instead.", BackendFallbackWarning)
+
+
+def describe(error: Exception) -> str:
+    """On one short line, as a compiler's message can fill pages."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

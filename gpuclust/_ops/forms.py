@@ -5,7 +5,7 @@ The fused forms of ``_ops.<file>.<name>`` are ``_kernels.cpu.<file>.<name>`` and
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
@@ -16,7 +16,10 @@ import array_api_compat as compat
 import numpy as np
 
 from gpuclust._backend import Array, constant, fall_back, gpu, is_host, to_host
+from gpuclust._backend.fallback import describe
+from gpuclust._kernels.cpu.failure import BuildError, announce, building
 from gpuclust._kernels.gpu import proofs
+from gpuclust._ops.shapes import SHAPES, shape_guard
 
 Form = TypeVar("Form", bound=Callable[..., Any])
 Trial = Callable[..., Array]
@@ -31,6 +34,7 @@ _TRIAL_TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
 _forms_used: ContextVar[set[str] | None] = ContextVar("forms_used", default=None)
 _verdicts: dict["_Build", bool] = {}
 _trial_lock = Lock()
+_unbuildable: set[Callable[..., Any]] = set()  # operations whose Numba form has failed
 
 
 class _Build(NamedTuple):
@@ -60,11 +64,15 @@ def operation(
     form on sample rows; operations with a Triton form have one, so that it can prove itself on each
     device. ``variant`` tells, from the arguments after the rows, which binaries a call needs, or
     None if the Triton form does not serve it. A binary that its trial did not launch never runs.
+    The arguments' shapes are first checked against the operation's entry in `SHAPES`.
     """
 
     def decorate(portable: Form) -> Form:
+        check_shapes = shape_guard(portable, SHAPES[portable.__name__])
+
         @wraps(portable)
         def dispatch(X: Array, *args: Any, **kwargs: Any) -> Any:
+            check_shapes((X, *args), kwargs)
             if trial and suits_triton(X) and (needs := variant(*args, **kwargs)) is not None:
                 key = _Build(portable, str(X.device), X.dtype, X.shape[1], needs)
                 if _is_trusted(key, trial, X):
@@ -79,9 +87,16 @@ def operation(
                 is_host(X)
                 and work(X, *args, **kwargs) >= COMPILE_WORTHY_WORK
                 and not proofs.in_trial()  # whose reference should not wait for a compiler
+                and portable not in _unbuildable
             ):
-                note_forms({"cpu"})
-                return _fused_form(portable, "cpu")(X, *args, **kwargs)
+                try:
+                    result = _fused_form(portable, "cpu")(X, *args, **kwargs)
+                except BuildError as error:
+                    announce(error)
+                    _unbuildable.add(portable)
+                else:
+                    note_forms({"cpu"})
+                    return result
             # Overflow only sends an entry to the exact recheck.
             with np.errstate(all="ignore"):
                 return portable(X, *args, **kwargs)
@@ -114,7 +129,8 @@ def suits_triton(X: Array) -> bool:
 @cache
 def _fused_form(portable: Callable[..., Any], hardware: str) -> Any:
     module = portable.__module__.replace("._ops.", f"._kernels.{hardware}.")
-    return getattr(import_module(module), portable.__name__)
+    with building(module) if hardware == "cpu" else nullcontext():
+        return getattr(import_module(module), portable.__name__)
 
 
 def _is_trusted(key: _Build, trial: Trial, X: Array) -> bool:
@@ -145,10 +161,8 @@ def _try_out(key: _Build, trial: Trial, X: Array) -> None:
 
 
 def _distrust(key: _Build, failure: str, error: Exception) -> None:
-    detail = " ".join(str(error).split())[:300]
     fall_back(
-        f"The Triton form of {key.portable.__name__} {failure} on this GPU "
-        f"({type(error).__name__}: {detail})",
+        f"The Triton form of {key.portable.__name__} {failure} on this GPU ({describe(error)})",
         "using the portable form",
     )
     _verdicts[key] = False

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.cluster.hierarchy import maxdists
 
 from gpuclust._backend import Array
+from gpuclust._kernels.cpu.failure import BuildError, announce, building
 from gpuclust.hierarchy.rules import Merges
 
 _COMPILE_WORTHY_ROWS = 2000
@@ -22,9 +23,13 @@ def linkage_matrix(merges: Merges, n_rows: int) -> Array:
 
 @cache
 def _compiled_join() -> Any:
-    from gpuclust._kernels.cpu.compiler import kernel
-
-    return kernel(_join)
+    try:
+        with building("the union-find"):
+            from gpuclust._kernels.cpu.sequential import sequential
+    except BuildError as error:
+        announce(error)
+        return _join
+    return sequential(_join)
 
 
 def _join(matrix: Array, parents: Array, firsts: Array, seconds: Array, heights: Array) -> None:

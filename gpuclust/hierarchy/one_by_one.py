@@ -11,9 +11,11 @@ import numpy as np
 
 from gpuclust._backend import Array, to_host
 from gpuclust._kernels.cpu import simd
-from gpuclust._kernels.cpu.compiler import aligned, inlined, kernel, round_up
+from gpuclust._kernels.cpu.compiler import aligned, inlined, round_up
+from gpuclust._kernels.cpu.failure import BuildError, announce
 from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.linkage_table import combined
+from gpuclust._kernels.cpu.sequential import sequential
 from gpuclust._kernels.cpu.simd import LANES
 from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 from gpuclust._kernels.cpu.tree import Tree
@@ -62,7 +64,7 @@ def merge_one_by_one(
     count, linkage = len(sizes), store.linkage
     if isinstance(store, Centres):
         points = to_host(store.points)
-        order, width = Tree.of(points).order, points.shape[1]
+        order, width = _neighbourly_order(points), points.shape[1]
         halves = 0.5 / sizes[order] if linkage.reducible else np.full(count, 0.5)
         source: tuple[Array, ...] = Blocks.of(points[order], halves), None, None
     else:
@@ -94,7 +96,16 @@ def merge_one_by_one(
     return Merges(order[pairs[:, 0]], order[pairs[:, 1]], heights)
 
 
-@kernel
+def _neighbourly_order(points: Array) -> Array:
+    """It decides only how many blocks a search can skip, and ties."""
+    try:
+        return Tree.of(points).order
+    except BuildError as error:
+        announce(error)
+        return np.argsort(points[:, np.ptp(points, axis=0).argmax()])
+
+
+@sequential
 def _merge(
     clusters: Clusters,
     blocks: Any,

@@ -11,11 +11,13 @@ import numpy as np
 
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import simd
-from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel
+from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined
 from gpuclust._kernels.cpu.elementary import exp
 from gpuclust._kernels.cpu.least import place_of_least
+from gpuclust._kernels.cpu.sequential import sequential
 from gpuclust._kernels.cpu.simd import lanes_for
 from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
+from gpuclust._ops.shapes import require_shapes
 
 _LANES = lanes_for(np.float64)
 _MOST_DRAWS, _DRAWS_AHEAD = 1 << 16, 12
@@ -47,6 +49,13 @@ class Learner:
         teacher: Teacher | None = None,
     ) -> None:
         self._count, width = start.shape
+        self._shapes = {"prototypes": (start, "n_clusters, n_features")}
+        if window:
+            self._shapes["positions"] = window.positions.T, "n_clusters, n_grid_axes"
+        if teacher:
+            self._shapes["row_classes"] = teacher.row_classes, "n_samples"
+            self._shapes["prototype_classes"] = teacher.prototype_classes, "n_clusters"
+            self._shapes["homes"] = teacher.homes, "n_clusters, n_features"
         spare = -self._count % _LANES
         stacked = np.pad(start, ((0, spare), (0, 0)), "edge").reshape(-1, _LANES, width)
         self._blocks = aligned(stacked.mT.shape, float)
@@ -74,6 +83,7 @@ class Learner:
 
         Stops once ``patience`` in a row have each moved the winner by less than ``tol``.
         """
+        require_shapes(X=(X, "n_samples, n_features"), **self._shapes)
         schedule = draws.astype(np.int64), rates, rates if widths is None else widths
         stopping = float(tol), patience or -1, self.quiet_draws
         taken, self.quiet_draws = _learn(
@@ -100,7 +110,7 @@ class Learner:
                 yield part, first * n_rows + start + np.arange(len(part), dtype=float)
 
 
-@kernel
+@sequential
 def _learn(
     blocks: Array,
     count: int,

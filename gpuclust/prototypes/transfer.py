@@ -13,8 +13,9 @@ import numpy as np
 
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import simd
-from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
+from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, round_up
 from gpuclust._kernels.cpu.least import place_of_least
+from gpuclust._kernels.cpu.sequential import sequential
 from gpuclust._kernels.cpu.simd import lanes_for
 from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 from gpuclust._ops.group_sums import group_sums
@@ -76,7 +77,7 @@ def _padded(matrix: Array) -> Array:
     return padded
 
 
-@kernel
+@sequential
 def _transfer_rows(
     X: Array,
     weights: Array,

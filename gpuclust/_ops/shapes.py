@@ -1,0 +1,116 @@
+"""The shapes that each operation takes. Kernels check no bounds, so these are checked first."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import Any
+
+Shape = tuple[int, ...]
+
+_ROWS, _OTHER_ROWS = "n_samples, n_features", "n_others, n_features"
+_CENTRES = "n_clusters, n_features"
+_COMPONENTS = {
+    "components.centres": _CENTRES,
+    "components.factors": f"{_CENTRES} or {_CENTRES}, n_features",
+    "components.biases": "n_clusters",
+}
+
+# Axes of one name must have one length. An argument that is None or a float is not checked.
+SHAPES = {
+    "directions": {"points": _ROWS},
+    "distances": {"X": _ROWS, "Y": _OTHER_ROWS},
+    "group_table": {
+        "X": _ROWS,
+        "labels": "n_samples",
+        "anchors": _CENTRES,
+        "weights": "n_samples",
+        "previous": "n_samples",
+    },
+    "kernel_apply": {"X": _ROWS, "Y": _OTHER_ROWS, "V": "n_others, n_vectors"},
+    "label_reductions": {"X": _ROWS, "Y": _OTHER_ROWS, "starts": "n_starts"},
+    "merge_in_table": {
+        "cells": "n_cells",
+        "lines": "n_clusters",
+        "pairing.firsts": "n_pairs",
+        "pairing.seconds": "n_pairs",
+        "pairing.shares": "n_pairs",
+    },
+    "nearest": {"X": _ROWS, "centres": _CENTRES},
+    "neighbours": {
+        "X": _ROWS,
+        "queries": "n_queries",
+        "rules.sizes": "n_samples",
+        "rules.groups": "n_samples",
+        "rules.limits": "n_samples",
+    },
+    "on_sphere": {"X": _ROWS, "origin": "n_features + 1"},
+    "paired_squares": {"X": _ROWS, "Y": _CENTRES, "labels": "n_samples"},
+    "project": {
+        "X": _ROWS,
+        "origin": "n_features",
+        "axes": "n_components, n_features",
+        "shift": "n_components",
+    },
+    "soft_findings": {"X": _ROWS, **_COMPONENTS},
+    "soft_totals": {"X": _ROWS, **_COMPONENTS, "anchors": _CENTRES, "weights": "n_samples"},
+    "sparse_product": {"V": "n_others, n_vectors", "matrix": "n_samples, n_others"},
+}
+
+_REMEMBERED_CALLS = 256  # a fit repeats a few combinations of shapes
+
+
+def shape_guard(function: Callable[..., Any], patterns: dict[str, str]) -> Callable[..., None]:
+    """Build ``guard(args, kwargs)``, which raises ValueError unless they fit the patterns.
+
+    A key of ``patterns`` names an argument of the function, or a field of one.
+    """
+    signature = inspect.signature(function)
+    names = list(signature.parameters)
+    paths = [(names.index(name), fields) for name, *fields in (key.split(".") for key in patterns)]
+    defaults = tuple(parameter.default for parameter in signature.parameters.values())
+
+    @lru_cache(_REMEMBERED_CALLS)
+    def check(*shapes: Shape | None) -> None:
+        _require(patterns, dict(zip(patterns, shapes, strict=True)))
+
+    def guard(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        args += defaults[len(args) :]
+        if kwargs:
+            args = tuple(map(kwargs.get, names, args))
+        check(*[getattr(reduce(getattr, path, args[at]), "shape", None) for at, path in paths])
+
+    return guard
+
+
+def require_shapes(**arrays: tuple[Any, str]) -> None:
+    """The same check for a loop that is no operation, from ``name=(array, pattern)``."""
+    patterns = {name: pattern for name, (_, pattern) in arrays.items()}
+    _require(patterns, {name: array.shape for name, (array, _) in arrays.items()})
+
+
+def _require(patterns: dict[str, str], shapes: dict[str, Shape | None]) -> None:
+    lengths: dict[str, int] = {}
+    given = {name: shape for name, shape in shapes.items() if shape is not None}
+    for name, shape in given.items():
+        options = [option.split(", ") for option in patterns[name].split(" or ")]
+        if not any(_fits(shape, axes, lengths) for axes in options):
+            wanted = " or ".join(f"({', '.join(axes)})" for axes in options)
+            found = ", ".join(f"{other} {given[other]}" for other in given)
+            raise ValueError(
+                f"The shape of {name} is {shape}, but must be {wanted}. The shapes are: {found}. "
+                "If a model's attributes were set by hand, they must fit X and each other."
+            )
+    if lengths.get("n_clusters") == 0:
+        raise ValueError(f"There must be at least one cluster, but the shapes are {given}.")
+
+
+def _fits(shape: Shape, axes: list[str], lengths: dict[str, int]) -> bool:
+    """Notes the ``lengths`` of the axes that it is the first to meet."""
+    if len(shape) != len(axes):
+        return False
+    for axis, length in zip(axes, shape, strict=True):
+        name, _, extra = axis.partition(" + ")
+        length -= int(extra or 0)
+        if lengths.setdefault(name, length) != length:
+            return False
+    return True
