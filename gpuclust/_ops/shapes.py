@@ -35,6 +35,7 @@ SHAPES = {
         "pairing.seconds": "n_pairs",
         "pairing.shares": "n_pairs",
     },
+    "min_plus": {"left": "n_rows, depth", "right": "depth, n_columns"},
     "nearest": {"X": _ROWS, "centres": _CENTRES},
     "neighbours": {
         "X": _ROWS,

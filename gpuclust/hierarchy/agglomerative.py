@@ -1,5 +1,6 @@
 """The agglomerative clustering estimator."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpuclust._checks import one_of, real_number, whole_number
 from gpuclust._estimator import Estimator
 from gpuclust._progress import progress_bar
 from gpuclust.hierarchy.dendrogram import cut_by_count, cut_by_distance
-from gpuclust.hierarchy.linkage import build_tree, linkage_workload
+from gpuclust.hierarchy.linkage import build_tree, linkage_metric, linkage_workload
 from gpuclust.hierarchy.rules import LINKAGES
 
 
@@ -27,6 +28,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     metric_params : dict, optional
         Its ``p`` or ``VI``.
     linkage : {"ward", "single", "complete", "average", "weighted", "centroid", "median"}
+        "ward" and the last two need a Euclidean metric, and take a precomputed table to be so.
     distance_threshold : float, optional
         Clusters this far apart or farther are not merged.
     connectivity : None
@@ -88,7 +90,8 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         ):
             self.n_leaves_, self.n_connected_components_ = job.X.shape[0], 1
             self._check_cut(self.n_clusters, self.distance_threshold)
-            matrix = build_tree(job, method, self.metric, self.metric_params or {}, progress)
+            metric = linkage_metric(job, method, self.metric, **self._metric_options())
+            matrix = build_tree(job, LINKAGES[method], metric, progress)
             self.linkage_matrix_ = job.give(matrix)
             self.children_ = job.give(matrix[:, :2].astype(np.int64))
             self.distances_ = job.give(matrix[:, 2].copy())
@@ -111,6 +114,12 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.metric == "precomputed"
         return tags
+
+    def _metric_options(self) -> dict[str, Any]:
+        options = {} if self.metric_params is None else self.metric_params
+        if not isinstance(options, Mapping) or set(options) - {"p", "VI"}:
+            raise TypeError(f'metric_params must be a dict of "p" or "VI", not {options!r}.')
+        return dict(options)
 
     def _check_cut(self, n_clusters: int | None, threshold: float | None) -> None:
         if (n_clusters is None) == (threshold is None):

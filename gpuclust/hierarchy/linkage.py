@@ -4,42 +4,54 @@ from typing import Any
 
 import array_api_compat as compat
 import numpy as np
+from scipy.cluster.hierarchy import ClusterWarning
+from scipy.spatial.distance import squareform
 
 from gpuclust._backend import (
     Array,
     Workload,
     as_float64,
-    central_point,
+    chunks,
     constant,
-    read,
+    is_host,
     serial_blas,
+    squared_lengths,
+    to_host,
+    warn,
     with_fewest_rows,
 )
 from gpuclust._checks import count_rows, one_of
 from gpuclust._job import Job, start_job
-from gpuclust._ops.distances import EUCLIDEAN, require_table
+from gpuclust._ops.distances import EUCLIDEAN
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._ops.linkage_table import Triangle, triangle_of
 from gpuclust._progress import Progress, silent
 from gpuclust.hierarchy.dendrogram import linkage_matrix
+from gpuclust.hierarchy.given_distances import count_condensed, merge_condensed, merge_square
+from gpuclust.hierarchy.leaf_order import optimally_ordered, require_room_to_order
 from gpuclust.hierarchy.rounds import agglomerate
-from gpuclust.hierarchy.rules import LINKAGES, Linkage, Merges
+from gpuclust.hierarchy.rules import LINKAGES, Linkage, Merges, joined
 from gpuclust.hierarchy.spanning_tree import spanning_edges
 from gpuclust.hierarchy.stores import Centres, Table
 from gpuclust.metrics.embedded import Embedded
-from gpuclust.metrics.metric import Metric, resolve
-from gpuclust.metrics.precomputed import check_distances, check_symmetric
+from gpuclust.metrics.metric import Metric, check_options, resolve, safe_origin
+from gpuclust.metrics.precomputed import looks_like_distances
 
 _MANY_COLUMNS = 256
+_LEAST_ROWS = 256  # in a piece of a table, to repay packing the other rows for it
+# A rotation moves a point by about 1e-15 of its length. Heights above this share keep 9 digits.
+_LEAST_ROTATED_HEIGHT = 1e-6
 
 
 def linkage(
     X: Any,
     method: str = "single",
     metric: str = "euclidean",
+    optimal_ordering: bool = False,
     *,
+    p: float | None = None,
+    VI: Any = None,
     backend: str = "auto",
-    **metric_options: Any,
 ) -> Array:
     """Merge the two nearest clusters until one is left, and give SciPy's linkage matrix.
 
@@ -48,10 +60,15 @@ def linkage(
     X : array of shape (n, d)
         Or distances: square with ``metric="precomputed"``, or condensed as from ``pdist``.
     method : {"single", "complete", "average", "weighted", "ward", "centroid", "median"}
-        The last three need Euclidean rows. "complete", "average" and "weighted" store half of an
-        n x n table in the dtype of X.
+        The last three need a Euclidean metric, and take given distances to be Euclidean.
+        "complete", "average" and "weighted" store half of an n x n table in the dtype of X.
     metric : str
-        One of `pairwise_distances`, with its ``p`` or ``VI``, or "precomputed".
+        One of `pairwise_distances`, or "precomputed". Condensed distances take none.
+    optimal_ordering : bool, default=False
+        Order each merge's two clusters so that the distances between neighbouring leaves have the
+        least sum. This takes n x n memory, and up to n^3 time.
+    p, VI : optional
+        As for `pairwise_distances`.
     backend : {"auto", "numpy", "cupy"}
 
     Returns
@@ -61,60 +78,77 @@ def linkage(
         0 to n - 1, and merge i makes cluster n + i.
     """
     one_of("method", method, LINKAGES)
+    if optimal_ordering not in (True, False):
+        raise ValueError(f"optimal_ordering must be True or False, not {optimal_ordering!r}.")
     if len(np.shape(X)) == 1:
-        return _of_condensed(X, method, backend)
+        if metric not in ("euclidean", "precomputed") or p is not None or VI is not None:
+            raise ValueError(
+                "A 1-D X is condensed distances, which metric, p and VI cannot change. Leave those "
+                "out, or pass the rows themselves."
+            )
+        return _of_condensed(X, LINKAGES[method], optimal_ordering, backend)
     with start_job(X, backend, linkage_workload(X, method, metric)) as job:
-        return job.give(build_tree(job, method, metric, metric_options))
+        if optimal_ordering:
+            require_room_to_order(job.X.shape[0])
+        resolved = linkage_metric(job, method, metric, p, VI)
+        matrix = build_tree(job, LINKAGES[method], resolved)
+        if optimal_ordering:
+            matrix = optimally_ordered(matrix, _all_distances(job.X, resolved))
+        return job.give(matrix)
 
 
 def linkage_workload(X: Any, method: str, metric: str) -> Workload:
     rule = LINKAGES[method]
     if metric == "precomputed" or not rule.reducible:  # one reading of a table; one merge at a time
         return Workload("sequential", 1)
-    return Workload("tree" if rule.of_centres or method == "single" else "pairs", count_rows(X))
+    # Boxes rule out little by a count of unequal columns.
+    uses_tree = rule.of_centres or (method == "single" and metric != "hamming")
+    return Workload("tree" if uses_tree else "pairs", count_rows(X))
+
+
+def linkage_metric(
+    job: Job, method: str, metric: str, p: float | None = None, VI: Any = None
+) -> Metric | None:
+    """None if the rows are distances already."""
+    if metric == "precomputed":
+        check_options(metric, p, VI)
+        return None
+    resolved = resolve(metric, [job.X], p, VI)
+    if LINKAGES[method].of_centres and resolved.gauge != EUCLIDEAN:
+        raise ValueError(
+            f"The {method} linkage needs a Euclidean metric, not {metric!r}. Use the "
+            '"single", "complete", "average" or "weighted" linkage.'
+        )
+    if looks_like_distances(job.X):
+        warn(
+            "X looks like a square table of distances, but is taken as rows of coordinates. If it "
+            'holds distances, pass metric="precomputed".',
+            ClusterWarning,
+        )
+    return resolved
 
 
 def build_tree(
-    job: Job, method: str, metric: str, options: dict[str, Any], progress: Progress = silent
+    job: Job, rule: Linkage, metric: Metric | None, progress: Progress = silent
 ) -> Array:
     """The linkage matrix, on the host."""
-    rule = LINKAGES[method]
-    resolved = None if metric == "precomputed" else resolve(metric, [job.X], **options)
-    if resolved is None or resolved.gauge != EUCLIDEAN:
-        _require_no_centres(method, metric)
-    if resolved:
-        merges = _merge_rows(job, rule, resolved, progress)
+    if metric:
+        merges = _merge_rows(job, rule, metric, progress)
     else:
-        merges = _joined(_merge_table(job.X, rule, progress))
+        merges = merge_square(job.X, rule, progress)
     return _in_order(merges, rule, job.X.shape[0])
 
 
-def _of_condensed(distances: Any, method: str, backend: str) -> Array:
-    """Read backward, they are the lower half of the table of the rows in reverse order."""
-    size, rule = np.shape(distances)[0], LINKAGES[method]
-    count = round((2 * size) ** 0.5 + 0.5)
-    if count * (count - 1) != 2 * size:
-        raise ValueError("A 1-D X must be condensed distances. For one column, use X[:, None].")
-    _require_no_centres(method, "precomputed")
+def _of_condensed(distances: Any, rule: Linkage, optimal_ordering: bool, backend: str) -> Array:
+    n_samples = count_condensed(np.shape(distances)[0])
+    if optimal_ordering:
+        require_room_to_order(n_samples)
     column = (distances if compat.is_array_api_obj(distances) else np.asarray(distances))[:, None]
     with start_job(column, backend, Workload("sequential", 1)) as job:
-        xp, values, numbers = job.site.xp, job.X[:, 0], np.arange(count)
-        if read(xp.min(values))[0] < 0:
-            raise ValueError("Condensed distances must not be negative.")
-        require_table(job.X, 1, "Pass the rows themselves.")
-        cells = xp.concat([xp.flip(values), values[:1]])  # one more, for the last diagonal entry
-        table = Table(rule, Triangle(cells, numbers * (numbers - 1) // 2))
-        firsts, seconds, costs = _joined(agglomerate(table, np.ones(count), silent))
-        merges = Merges(count - 1 - firsts, count - 1 - seconds, costs)
-        return job.give(_in_order(merges, rule, count))
-
-
-def _require_no_centres(method: str, metric: str) -> None:
-    if LINKAGES[method].of_centres:
-        raise ValueError(
-            f"The {method} linkage needs the rows and a Euclidean metric, not {metric!r}. Use the "
-            '"single", "complete", "average" or "weighted" linkage.'
-        )
+        matrix = _in_order(merge_condensed(job.X, rule), rule, n_samples)
+        if optimal_ordering:
+            matrix = optimally_ordered(matrix, squareform(to_host(job.X)[:, 0]))
+        return job.give(matrix)
 
 
 def _in_order(merges: Merges, rule: Linkage, n_rows: int) -> Array:
@@ -124,11 +158,17 @@ def _in_order(merges: Merges, rule: Linkage, n_rows: int) -> Array:
     return linkage_matrix(merges, n_rows)
 
 
-def _merge_table(given: Array, rule: Linkage, progress: Progress) -> list[Merges]:
-    check_distances(given)
-    check_symmetric(given)
-    table = triangle_of(lambda part: given[part, : part.stop], given.shape[0], given.dtype, given)
-    return agglomerate(Table(rule, table), np.ones(given.shape[0]), progress)
+def _all_distances(X: Array, metric: Metric | None) -> Array:
+    """On the host."""
+    if metric is None:
+        return to_host(X)
+    rows = Embedded.of(as_float64(X), metric, None)
+    return np.vstack(
+        [
+            to_host(rows.at(part).distances_to(rows))
+            for part in chunks(X.shape[0], X.shape[0], X, _LEAST_ROWS)
+        ]
+    )
 
 
 def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> Merges:
@@ -145,25 +185,30 @@ def _merge_rows(job: Job, rule: Linkage, metric: Metric, progress: Progress) -> 
     X = xp.take(job.X, constant(rows, job.X), axis=0)
     X, squared = X if job.suits_float32 else as_float64(X), metric.gauge == EUCLIDEAN
     if rule.of_centres:
-        found = agglomerate(Centres(rule, _compact(metric.embed(X, xp.float64))), sizes, progress)
+        found = _merge_centres(metric.embed(X, xp.float64), rule, sizes, progress)
     elif rule is LINKAGES["single"]:
         gauge, alone = metric.gauge._replace(finish="scale"), np.arange(len(rows), dtype=np.int32)
         found = spanning_edges(metric.embed(X), gauge, alone, progress)
     else:
         found, squared = agglomerate(Table(rule, _half_table(X, metric)), sizes, progress), False
-    firsts, seconds, costs = _joined(found)
-    return _joined(
+    firsts, seconds, costs = joined(found)
+    return joined(
         [duplicates, Merges(rows[firsts], rows[seconds], np.sqrt(costs) if squared else costs)]
     )
 
 
-def _compact(points: Array) -> Array:
-    """Centred, and if there are far more columns than rows, turned to need only as many."""
-    points = points - central_point(points)
-    if points.shape[1] < max(2 * points.shape[0], _MANY_COLUMNS):
-        return points
-    with serial_blas():
-        return with_fewest_rows(points.T).T
+def _merge_centres(points: Array, rule: Linkage, sizes: Array, progress: Progress) -> list[Merges]:
+    """With far more columns than rows, the points are first rotated to need only as many."""
+    points = points - safe_origin(points)
+    if points.shape[1] >= max(2 * points.shape[0], _MANY_COLUMNS) and is_host(points):
+        with serial_blas():
+            rotated = with_fewest_rows(points.T).T
+        found = joined(agglomerate(Centres(rule, rotated), sizes, progress))
+        # The rotation spreads the rounding of an extreme value over every column.
+        lengths = squared_lengths(rotated)[found.firsts]
+        if np.all(found.costs >= _LEAST_ROTATED_HEIGHT**2 * lengths):
+            return [found]
+    return agglomerate(Centres(rule, points), sizes, progress)
 
 
 def _half_table(X: Array, metric: Metric) -> Triangle:
@@ -173,8 +218,3 @@ def _half_table(X: Array, metric: Metric) -> Triangle:
         return rows.at(part).distances_to(rows.at(slice(part.stop)))
 
     return triangle_of(block, X.shape[0], X.dtype, X)
-
-
-def _joined(parts: list[Merges]) -> Merges:
-    nothing = Merges(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-    return Merges(*map(np.concatenate, zip(nothing, *parts, strict=True)))

@@ -87,7 +87,7 @@ def merge_one_by_one(
     )
 
     pairs, heights = np.empty((count - 1, 2), np.int64), np.empty(count - 1)
-    rule = linkage.combine, linkage.by_size, linkage.reducible
+    rule = linkage.combine, linkage.by_size, linkage.of_centres, linkage.reducible
     batch = 1 + VALUES_BETWEEN_INTERRUPTS // (count * width)
     for start in range(0, count - 1, batch):
         stop = min(start + batch, count - 1)
@@ -113,6 +113,7 @@ def _merge(
     lines: Array,
     combine: int,
     by_size: bool,
+    of_centres: bool,
     is_ward: bool,
     pairs: Array,
     heights: Array,
@@ -130,13 +131,17 @@ def _merge(
             pairs[step, 0], pairs[step, 1], heights[step] = i, j, costs[1]
             step += 1
             share = sizes[j] / (sizes[i] + sizes[j]) if by_size else 0.5
-            sizes[i], tolls[j], changed[i], changed[j] = sizes[i] + sizes[j], np.inf, step, step
+            tolls[j], changed[i], changed[j] = np.inf, step, step
             _set_cost(costs, j, np.inf)
+            if table is not None:
+                if of_centres:
+                    _merge_squares(table, lines, tolls, sizes, i, j, share, is_ward)
+                else:
+                    _merge_lines(table, lines, tolls, i, j, share, combine)
+            sizes[i] += sizes[j]
             if blocks is not None:
                 _merge_centres(blocks, i, j, share)
                 blocks.halves[i] = 0.5 / sizes[i] if is_ward else 0.5
-            if table is not None:
-                _merge_lines(table, lines, tolls, i, j, share, combine)
 
         tolls[i], searched[i], cost = np.inf, step, 0.0
         if blocks is not None:
@@ -167,6 +172,30 @@ def _merge_lines(
         if tolls[other] == 0 and other != i:
             own, absorbed = _cell(lines, i, other), _cell(lines, j, other)
             table[own] = combined(table[own], table[absorbed], share, combine)
+
+
+@inlined
+def _merge_squares(
+    table: Array,
+    lines: Array,
+    tolls: Array,
+    sizes: Array,
+    i: int,
+    j: int,
+    share: float,
+    is_ward: bool,
+) -> None:
+    """Lance and Williams' formulas. None goes below 0, as i and j are the cheapest pair."""
+    between = table[_cell(lines, i, j)]
+    for other in range(len(lines)):
+        if tolls[other] == 0 and other != i:
+            own = _cell(lines, i, other)
+            to_i, to_j, size = table[own], table[_cell(lines, j, other)], sizes[other]
+            if is_ward:
+                total = (sizes[i] + size) * to_i + (sizes[j] + size) * to_j - size * between
+                table[own] = total / (sizes[i] + sizes[j] + size)
+            else:
+                table[own] = (1 - share) * to_i + share * to_j - share * (1 - share) * between
 
 
 @inlined

@@ -22,7 +22,7 @@ def agglomerate(store: Centres | Table, sizes: Array, progress: Progress) -> lis
         numbers = np.arange(len(members))
         firsts = np.flatnonzero((partners[partners] == numbers) & (numbers > partners))
         stalled = len(firsts) < store.least_pairs(len(members)) and len(members) > _FEW_CLUSTERS
-        if stalled or not store.linkage.reducible:
+        if stalled or not store.merges_in_rounds:
             from gpuclust.hierarchy.one_by_one import merge_one_by_one  # imports Numba
 
             rest = merge_one_by_one(store, sizes, partners, costs, progress)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuclust._backend import Array
 from gpuclust._ops.linkage_table import BLEND, GREATEST, LEAST
 
@@ -39,3 +41,8 @@ class Merges(NamedTuple):
     firsts: Array
     seconds: Array
     costs: Array
+
+
+def joined(parts: list[Merges]) -> Merges:
+    nothing = Merges(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+    return Merges(*map(np.concatenate, zip(nothing, *parts, strict=True)))

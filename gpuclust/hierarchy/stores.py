@@ -21,6 +21,10 @@ class Centres:
         """That a round among this many clusters must merge, to beat merging one by one."""
         return 16
 
+    @property
+    def merges_in_rounds(self) -> bool:
+        return self.linkage.reducible
+
     def advance(self, pairing: Pairing, sizes: Array) -> tuple[Array, Array]:
         """Merge to these new ``sizes``; then give the asking clusters' nearest, and its cost."""
         xp, count = namespace(self.points), self.points.shape[0]
@@ -38,13 +42,17 @@ class Centres:
 
 @dataclass
 class Table:
-    """Costs are heights. The table is overwritten."""
+    """Costs are heights, or their squares in a linkage of centres. The table is overwritten."""
 
     linkage: Linkage
     triangle: Triangle
 
     def least_pairs(self, count: int) -> int:
         return count // 128  # every round reads the whole table
+
+    @property
+    def merges_in_rounds(self) -> bool:
+        return not self.linkage.of_centres  # `merge_in_table` lacks their formulas
 
     def advance(self, pairing: Pairing, sizes: Array) -> tuple[Array, Array]:
         self.triangle, partners, costs = merge_in_table(

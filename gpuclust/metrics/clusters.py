@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, Workload, as_float64, chunks, constant
+from gpuclust._backend import Array, Workload, as_float64, chunks, constant, to_host
 from gpuclust._checks import count_rows
 from gpuclust._job import Job, start_job
 from gpuclust._ops.group_sums import GroupSums, group_sums
 from gpuclust._ops.kernel_apply import label_reductions, stored_label_reductions
 from gpuclust._rows import Block, Rows
 from gpuclust.metrics.labels import Labels, encode
-from gpuclust.metrics.metric import Metric, resolve
+from gpuclust.metrics.metric import Metric, check_options, resolve
 from gpuclust.metrics.precomputed import check_distances
 
 _CELLS_AT_ONCE = 1 << 20  # rows times clusters
@@ -49,18 +49,36 @@ class Clusters:
         """Their blocks carry the codes of the labels."""
         return self.job.rows.labelled(self.labels.codes)
 
+    @cached_property
+    def weights(self) -> Array | None:
+        """On the host."""
+        return None if self.job.weights is None else to_host(self.job.weights)
+
+    def count_weighted(self) -> tuple[int, int]:
+        """How many rows and how many clusters have any weight."""
+        if self.weights is None:
+            return len(self.labels.codes), self.count
+        sizes = np.bincount(self.labels.codes[self.weights > 0])
+        return int(sizes.sum()), int(np.count_nonzero(sizes))
+
     def require_several(self, index: str, with_spread: bool = True) -> None:
-        most = len(self.labels.codes) - with_spread
-        if not 2 <= self.count <= most:
+        n_samples, n_clusters = len(self.labels.codes), self.count_weighted()[1]
+        most = n_samples - with_spread
+        if not 2 <= n_clusters <= most:
             raise ValueError(
-                f"Number of labels is {self.count}, but {index} needs from 2 to {most} clusters "
-                f"among {len(self.labels.codes)} rows."
+                f"Number of labels is {n_clusters}, but {index} needs from 2 to {most} clusters "
+                f"among {n_samples} rows."
             )
 
     def means(self) -> tuple[Array, GroupSums]:
         """The float64 means, and each cluster's sums about its mean."""
-        members = np.empty(self.count, np.int64)
-        members[self.labels.codes] = np.arange(len(self.labels.codes))
+        codes, members = self.labels.codes, np.empty(self.count, np.int64)
+        rows = np.arange(len(codes))
+        if self.weights is not None:  # a row of no weight may be anywhere, so it is a poor anchor
+            heaviest = np.zeros(self.count)
+            np.maximum.at(heaviest, codes, self.weights)
+            rows = np.flatnonzero(self.weights == heaviest[codes])
+        members[codes[rows]] = rows
         anchors = as_float64(self.rows.take(members))
         sums = self.rows.fold(_sums_by_label, anchors)
         steps = sums.mean_offsets()
@@ -85,6 +103,7 @@ class Clusters:
                 )
             else:
                 found = stored_label_reductions(job.X, indexes[part], indexes[skipped:], bounds)
+                found = xp.maximum(found, 0.0)  # the table may have rounding below 0
             clusters = xp.arange(first, self.count, dtype=xp.int32, device=found.device)
             own = clusters[:, None] == constant(codes[part], found)
             yield Reductions(order[part], codes[part], first, own, *xp.unstack(found))
@@ -99,20 +118,22 @@ def open_clusters(
     *,
     all_pairs: bool = False,
     sample_weight: Any = None,
-    **metric_options: Any,
+    p: float | None = None,
+    VI: Any = None,
 ) -> Iterator[Clusters]:
     is_stored = isinstance(metric, str) and metric == "precomputed"
     work = Workload("pairs", count_rows(X) if all_pairs and not is_stored else 1)
     with start_job(X, backend, work, sample_weight=sample_weight, in_blocks=not all_pairs) as job:
         encoded = encode(labels, "labels", job.rows.shape[0])
         if all_pairs and is_stored:
+            check_options(metric, p, VI)
             check_distances(job.X)
             yield Clusters(job, encoded, None)
         else:
             # A metric needs all the rows only to learn their covariance.
             learns = all_pairs or metric == "mahalanobis"
             table = job.X if learns else job.rows.take(np.zeros(1, np.int64))
-            yield Clusters(job, encoded, resolve(metric, [table], **metric_options))
+            yield Clusters(job, encoded, resolve(metric, [table], p, VI))
 
 
 def _sums_by_label(block: Block, anchors: Array) -> GroupSums:

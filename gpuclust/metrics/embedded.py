@@ -6,7 +6,9 @@ Those are computed again, from the rows.
 
 from typing import Any, NamedTuple
 
-from gpuclust._backend import Array, chunks, namespace, squared_lengths
+import numpy as np
+
+from gpuclust._backend import Array, as_float64, chunks, namespace, squared_lengths
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.distances import distances, finished
 from gpuclust._ops.expansion import exact_squares, of_pairs
@@ -22,6 +24,7 @@ class Embedded(NamedTuple):
     points: Array
 
     @classmethod
+    @np.errstate(over="ignore")  # entries that this spoils are mended
     def of(cls, rows: Array, metric: Metric, dtype: Any) -> "Embedded":
         return cls(metric, rows, metric.embed(rows, dtype))
 
@@ -35,15 +38,18 @@ class Embedded(NamedTuple):
             each_chunk(lambda part: self._mend(table, part, others), parts, table)
         return table
 
+    @np.errstate(over="ignore")
     def _mend(self, table: Array, part: slice, others: "Embedded") -> None:
         xp, entries, gauge = namespace(table), table[part, :], self.metric.gauge
         share = _FELT_SHARES[xp.finfo(table.dtype).bits]
         floors = finished(share * squared_lengths(self.points[part, :]), gauge)
-        spoilt = entries < floors[:, None]
-        diagonal = xp.count_nonzero(floors > 0) if others is self else 0  # its zeros are right
+        spoilt = ~(entries >= floors[:, None])  # with the NaN of coordinates that overflowed
+        # The zeros on the diagonal are right, unless their row overflowed.
+        diagonal = xp.count_nonzero((floors > 0) & (floors < xp.inf)) if others is self else 0
         if xp.count_nonzero(spoilt) == diagonal:
             return
-        if table.dtype == xp.float64:  # a second try would find the same zeros
+        if table.dtype == xp.float64 and self.metric.root is None:
+            # a second try would find the same zeros
             spoilt &= entries > 0
         # Equal rows are the usual cause, and a matrix product may have rounded them differently.
         entries[spoilt] = 0
@@ -55,6 +61,21 @@ class Embedded(NamedTuple):
             i, j = (xp.nonzero(xp.any(spoilt, axis=axis))[0] for axis in (1, 0))
             X, Y = xp.take(self.rows[part, :], i, axis=0), xp.take(others.rows, j, axis=0)
             wanted = xp.take(xp.take(spoilt, j, axis=1), i, axis=0)
-            squares = exact_squares(self.metric.embed(X), self.metric.embed(Y), wanted)
+            squares = self._exact_squares(X, Y, wanted)
             entries[spoilt] = xp.astype(finished(squares, gauge), table.dtype)
         table[part, :] = entries
+
+    def _exact_squares(self, X: Array, Y: Array, wanted: Array) -> Array:
+        xp, points, root = namespace(X), self.metric.embed(X), self.metric.root
+        squares = exact_squares(points, self.metric.embed(Y), wanted)
+        if root is None:
+            return squares
+        # A linear change spreads the rounding of an extreme value, which differences can cancel.
+        floors = _FELT_SHARES[64] * squared_lengths(points)
+        felt = squares < xp.broadcast_to(floors[:, None], wanted.shape)[wanted]
+        again = xp.zeros_like(wanted)
+        again[wanted] = felt
+        squares[felt] = of_pairs(
+            lambda x, y: squared_lengths((as_float64(x) - y) @ root), X, Y, again, xp.float64
+        )
+        return squares

@@ -23,10 +23,16 @@ class ClusterGeometry(NamedTuple):
 
 
 def cluster_geometry(
-    X: Any, labels: Any, *, metric: str = "euclidean", backend: str = "auto", **metric_options: Any
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    p: float | None = None,
+    VI: Any = None,
+    backend: str = "auto",
 ) -> ClusterGeometry:
     """Measure each cluster and each pair of them. ``metric`` is one of `pairwise_distances`."""
-    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
         job, count = clusters.job, clusters.count
         advice = "dunn_score and davies_bouldin_score need no such table."
         require_memory(24 * count**2, job.X, f"The geometry of {count:,} clusters", advice)
@@ -38,13 +44,19 @@ def cluster_geometry(
 
 
 def dunn_score(
-    X: Any, labels: Any, *, metric: str = "euclidean", backend: str = "auto", **metric_options: Any
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    p: float | None = None,
+    VI: Any = None,
+    backend: str = "auto",
 ) -> float:
     """The smallest gap between clusters over the largest diameter; higher is better.
 
     ``metric`` is one of `pairwise_distances`, or "precomputed".
     """
-    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
         clusters.require_several("the Dunn index")
         _, diameters, gap = _measure_pairs(clusters)
     return gap and (gap / float(diameters.max()) if diameters.any() else math.inf)
@@ -56,8 +68,9 @@ def davies_bouldin_score(
     spread: str = "centroid",
     *,
     metric: str = "euclidean",
+    p: float | None = None,
+    VI: Any = None,
     backend: str = "auto",
-    **metric_options: Any,
 ) -> float:
     """The mean over clusters of the worst (s_i + s_j) / |centre_i - centre_j|; lower is better.
 
@@ -65,9 +78,7 @@ def davies_bouldin_score(
     cluster's rows ("pairwise"). Clusters with the same centre give infinity.
     """
     all_pairs = one_of("spread", spread, ("centroid", "pairwise")) == "pairwise"
-    with open_clusters(
-        X, labels, backend, metric, all_pairs=all_pairs, **metric_options
-    ) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=all_pairs, p=p, VI=VI) as clusters:
         clusters.require_several("the Davies-Bouldin index")
         (centres, gauge), xp = _centres(clusters), clusters.job.site.xp
         spreads = _measure_pairs(clusters)[0] if all_pairs else _radii(clusters, centres)

@@ -40,6 +40,7 @@ NAMES = (*_PLAIN, "minkowski", "cosine", "correlation", "mahalanobis", "hamming"
 class Metric(NamedTuple):
     gauge: Gauge
     change: Callable[[Array, Any], Array] | None = None  # works in float64, and gives that dtype
+    root: Array | None = None  # if the change is linear, the float64 matrix that it multiplies by
 
     def embed(self, X: Array, dtype: Any = None) -> Array:
         """X in the metric's coordinates. New ones are float64 unless ``dtype`` is given."""
@@ -48,12 +49,26 @@ class Metric(NamedTuple):
         return namespace(X).astype(X, dtype or X.dtype, copy=False)
 
 
-def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = None) -> Metric:
-    """The metric called ``name``, for the rows of ``tables``."""
-    one_of("metric", name, NAMES)
+def check_options(name: str, p: float | None, VI: Any) -> None:
     for option, value, owner in (("p", p, "minkowski"), ("VI", VI, "mahalanobis")):
         if value is not None and name != owner:
             raise ValueError(f'{option} belongs to metric="{owner}", not to {name!r}.')
+
+
+def safe_origin(X: Array) -> Array:
+    """In each column, the value nearest to 0 that lies within its range.
+
+    Subtracting it brings a far origin near, and makes no value larger. A median would cost the
+    other rows their digits where most of a column is an extreme value.
+    """
+    xp = namespace(X)
+    return xp.minimum(xp.maximum(xp.min(X, axis=0), 0.0), xp.max(X, axis=0))
+
+
+def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = None) -> Metric:
+    """The metric called ``name``, for the rows of ``tables``."""
+    one_of("metric", name, NAMES)
+    check_options(name, p, VI)
     if name in _PLAIN:
         return Metric(_PLAIN[name])
     if name == "hamming":
@@ -63,10 +78,11 @@ def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = No
         return Metric(
             {1: _MANHATTAN, 2: EUCLIDEAN, math.inf: _CHEBYSHEV}.get(p, Gauge("power", p=p))
         )
-    origin = as_float64(central_point(tables[0]))
     if name == "mahalanobis":
+        origin = as_float64(safe_origin(tables[0]))
         root = constant(_precision_root(tables, origin, VI), origin)
-        return Metric(EUCLIDEAN, partial(by_rows, lambda X: (X - origin) @ root))
+        return Metric(EUCLIDEAN, partial(by_rows, lambda X: (X - origin) @ root), root)
+    origin = as_float64(central_point(tables[0]))
     # Between unit vectors, 1 - cos is half the squared distance, which does not cancel.
     form = on_sphere if name == "cosine" else _centred_on_sphere
     lift = partial(form, job_values=sum(table.size for table in tables))

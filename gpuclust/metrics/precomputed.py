@@ -1,17 +1,50 @@
 """Checks of tables that the user has computed."""
 
-from gpuclust._backend import Array, chunks, namespace, read
+import numpy as np
+
+from gpuclust._backend import Array, chunks, namespace, read, to_host
 from gpuclust._ops.chunked import by_rows, each_chunk
 
 _LEAST_BLOCK = 128
+# Of a large entry. It covers 1 - cosine in float32, whatever dtype the table was stored in.
+_ROUNDING = 1e-4
+_SAMPLED_ENTRIES = 1 << 14
+_LARGE_QUANTILE = 0.9
 _LOPSIDED = "A precomputed table must be symmetric. Use (X + X.T) / 2."
 
 
+def is_rounding(error: float, table: Array) -> bool:
+    """Whether an entry that should be 0 can be this far from it by rounding alone.
+
+    The table's scale is a high quantile of its distinct values, so that neither a fill value nor
+    many zeros decide it.
+    """
+    if not error:
+        return True
+    row_step = max(table.size // _SAMPLED_ENTRIES, 1)
+    sizes = np.unique(np.abs(to_host(table[::row_step, :])))
+    return bool(abs(error) <= _ROUNDING * np.quantile(sizes, _LARGE_QUANTILE, method="higher"))
+
+
+def looks_like_distances(X: Array) -> bool:
+    """Whether rows of coordinates would also pass as a table of distances, as few do by chance."""
+    xp = namespace(X)
+    if not 2 < X.shape[0] == X.shape[1] or not xp.any(X[0, :] > 0):
+        return False
+    try:
+        check_distances(X)
+        check_symmetric(X)
+    except ValueError:
+        return False
+    return True
+
+
 def check_distances(table: Array) -> None:
+    """Entries may be below 0 by rounding, so their users clip them."""
     xp = namespace(table)
-    _check_square(table)
-    (least, most), (diagonal,) = _extremes(table), read(xp.max(xp.linalg.diagonal(table)))
-    if least < 0 or diagonal > 100 * xp.finfo(table.dtype).eps * most:
+    check_square(table)
+    (least, _), (diagonal,) = _extremes(table), read(xp.max(xp.linalg.diagonal(table)))
+    if not is_rounding(max(-least, diagonal), table):
         raise ValueError(
             "A precomputed table of distances must not be negative, and must have zeros on its "
             "diagonal. Is it a table of similarities?"
@@ -20,7 +53,7 @@ def check_distances(table: Array) -> None:
 
 def check_symmetric(table: Array) -> None:
     xp = namespace(table)
-    _check_square(table)
+    check_square(table)
     tolerance = xp.finfo(table.dtype).eps ** 0.5 * max(map(abs, _extremes(table)))
 
     def check(part: slice) -> None:
@@ -32,7 +65,7 @@ def check_symmetric(table: Array) -> None:
 
 
 def check_sparse_symmetric(matrix: Array) -> None:
-    _check_square(matrix)
+    check_square(matrix)
     if abs(matrix - matrix.T).max() > 1e-6 * abs(matrix).max():
         raise ValueError(_LOPSIDED)
 
@@ -47,6 +80,6 @@ def _extremes(table: Array) -> list[float]:
     return read(xp.min(ends), xp.max(ends))
 
 
-def _check_square(table: Array) -> None:
+def check_square(table: Array) -> None:
     if table.shape[0] != table.shape[1]:
         raise ValueError(f"A precomputed table must be square, but its shape is {table.shape}.")

@@ -9,10 +9,17 @@ from gpuclust._backend import Array, Placement, constant, namespace, read
 from gpuclust._checks import Seed, as_table, whole_number
 from gpuclust.metrics.clusters import Clusters, open_clusters
 from gpuclust.metrics.labels import encode
+from gpuclust.metrics.precomputed import check_square
 
 
 def silhouette_samples(
-    X: Any, labels: Any, *, metric: str = "euclidean", backend: str = "auto", **metric_options: Any
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    p: float | None = None,
+    VI: Any = None,
+    backend: str = "auto",
 ) -> Array:
     """For each row, (b - a) / max(a, b), from -1 to 1.
 
@@ -20,7 +27,7 @@ def silhouette_samples(
     measure. A row that is alone gets 0. ``metric`` is one of `pairwise_distances`, with its ``p``
     or ``VI``, or "precomputed".
     """
-    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
         return clusters.job.give(clusters.job.take(_widths(clusters)))
 
 
@@ -31,8 +38,9 @@ def silhouette_score(
     metric: str = "euclidean",
     sample_size: int | None = None,
     random_state: Seed = None,
+    p: float | None = None,
+    VI: Any = None,
     backend: str = "auto",
-    **metric_options: Any,
 ) -> float:
     """The mean of `silhouette_samples`; higher is better.
 
@@ -40,6 +48,8 @@ def silhouette_score(
     """
     if sample_size is not None:
         X = as_table(X)
+        if metric == "precomputed":
+            check_square(X)
         codes, xp = encode(labels, "labels", X.shape[0]).codes, namespace(X)
         is_generator = isinstance(random_state, np.random.Generator)
         rng: Any = random_state if is_generator else check_random_state(random_state)
@@ -48,7 +58,7 @@ def silhouette_score(
             X, labels = xp.take(X, constant(chosen, X), axis=0), codes[chosen]
             if metric == "precomputed":
                 X = xp.take(X, constant(chosen, X), axis=1)
-    with open_clusters(X, labels, backend, metric, all_pairs=True, **metric_options) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
         return read(clusters.job.site.xp.mean(_widths(clusters)))[0]
 
 

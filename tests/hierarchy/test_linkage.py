@@ -171,7 +171,7 @@ def test_far_more_columns_than_rows(backend, method):
     assert_same_tree(linkage(backend.put(X), method), hierarchy.linkage(X, method))
 
 
-@pytest.mark.parametrize("method", OF_DISTANCES)
+@every_linkage
 @pytest.mark.parametrize("n_rows", [2, 70])
 def test_condensed_distances_on_any_backend(backend, engine, method, n_rows):
     condensed = pdist(hard_table("plain", (n_rows, 3), float))
@@ -185,7 +185,7 @@ def test_condensed_distances_on_any_backend(backend, engine, method, n_rows):
     [
         ([1, -2, 3], "single", "negative"),
         ([1, np.nan, 3], "single", "NaN"),
-        ([1, 2, 3], "ward", "rows"),
+        ([1, -2, 3], "ward", "negative"),
     ],
 )
 def test_bad_condensed_distances(distances, method, message):

@@ -1,0 +1,14 @@
+"""The matrix product of shortest paths, on the host."""
+
+import numpy as np
+
+from gpuclust._backend import Array, chunks
+from gpuclust._ops.forms import operation
+
+
+# The portable form takes as long for each sum as a matrix product does for many.
+@operation(work=lambda left, right: left.size * right.shape[1] // 4)
+def min_plus(left: Array, right: Array) -> Array:
+    """Entry (i, j) is the least of ``left[i, k] + right[k, j]`` over k. All are float64."""
+    parts = chunks(left.shape[0], right.size, left)
+    return np.concatenate([np.min(left[part, :, None] + right, axis=1) for part in parts])
