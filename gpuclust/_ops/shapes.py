@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 Shape = tuple[int, ...]
@@ -58,27 +60,31 @@ SHAPES = {
 }
 
 _REMEMBERED_CALLS = 256  # a fit repeats a few combinations of shapes
+_SHAPE, _OTHERWISE = repeat("shape"), repeat(None)
 
 
 def shape_guard(function: Callable[..., Any], patterns: dict[str, str]) -> Callable[..., None]:
     """Build ``guard(args, kwargs)``, which raises ValueError unless they fit the patterns.
 
-    A key of ``patterns`` names an argument of the function, or a field of one.
+    A key of ``patterns`` names an argument of the function, or a field of its one named tuple.
     """
-    signature = inspect.signature(function)
-    names = list(signature.parameters)
-    paths = [(names.index(name), fields) for name, *fields in (key.split(".") for key in patterns)]
-    defaults = tuple(parameter.default for parameter in signature.parameters.values())
+    names = list(inspect.signature(function).parameters)
+    fields = [key for key in patterns if "." in key]
+    if fields:
+        (owner,) = {names.index(field.partition(".")[0]) for field in fields}
+        read_fields = attrgetter(*(field.partition(".")[2] for field in fields))
 
     @lru_cache(_REMEMBERED_CALLS)
     def check(*shapes: Shape | None) -> None:
-        _require(patterns, dict(zip(patterns, shapes, strict=True)))
+        found = dict(zip(fields + names, shapes, strict=False))
+        _require(patterns, {key: found.get(key) for key in patterns})
 
     def guard(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        args += defaults[len(args) :]
         if kwargs:
-            args = tuple(map(kwargs.get, names, args))
-        check(*[getattr(reduce(getattr, path, args[at]), "shape", None) for at, path in paths])
+            args += tuple(map(kwargs.get, names[len(args) :]))
+        if fields:
+            args = read_fields(args[owner]) + args
+        check(*map(getattr, args, _SHAPE, _OTHERWISE))  # a loop in Python would take twice as long
 
     return guard
 

@@ -14,13 +14,15 @@ from gpuclust.hierarchy.rules import Linkage, Merges, joined
 from gpuclust.hierarchy.stores import Table
 from gpuclust.metrics.precomputed import check_distances, check_symmetric, is_rounding
 
+Conversion = Callable[[Array], Array]
+
 
 def merge_square(table: Array, rule: Linkage, progress: Progress) -> Merges:
-    check_distances(table)
+    least = check_distances(table)
     check_symmetric(table)
     n_samples = table.shape[0]
     dtype = namespace(table).float64 if rule.of_centres else table.dtype
-    to_costs, to_heights = _conversions(table, rule)
+    to_costs, to_heights = _conversions(table, least, rule)
     triangle = triangle_of(lambda part: to_costs(table[part, : part.stop]), n_samples, dtype, table)
     merges = joined(agglomerate(Table(rule, triangle), np.ones(n_samples), progress))
     return merges._replace(costs=to_heights(merges.costs))
@@ -40,23 +42,22 @@ def merge_condensed(column: Array, rule: Linkage) -> Merges:
     (least,) = read(xp.min(column))
     if least < 0 and not is_rounding(least, column):
         raise ValueError(f"Condensed distances must not be negative, but one is {least:g}.")
-    # Squares are float64, and are made from a copy.
-    require_table(column, 4 if rule.of_centres else 1, "Pass the rows themselves.")
-    to_costs, to_heights = _conversions(column, rule)
+    # Beside the copy, squares take two float64 temporaries.
+    require_table(column, 5 if rule.of_centres else 1, "Pass the rows themselves.")
+    to_costs, to_heights = _conversions(column, least, rule)
     # One more cell stands for the last entry of the diagonal.
-    cells = xp.concat([xp.flip(column[:, 0]), column[:1, 0]])
-    cells = to_costs(cells) if least < 0 or rule.of_centres else cells
+    cells = to_costs(xp.concat([xp.flip(column[:, 0]), column[:1, 0]]))
     numbers = np.arange(n_samples)
     store = Table(rule, Triangle(cells, numbers * (numbers - 1) // 2))
     firsts, seconds, costs = joined(agglomerate(store, np.ones(n_samples), silent))
     return Merges(n_samples - 1 - firsts, n_samples - 1 - seconds, to_heights(costs))
 
 
-def _conversions(distances: Array, rule: Linkage) -> tuple[Callable[[Array], Array], ...]:
+def _conversions(distances: Array, least: float, rule: Linkage) -> tuple[Conversion, Conversion]:
     """From distances to the costs that a `Table` holds, and from its costs to heights."""
     xp = namespace(distances)
     if not rule.of_centres:
-        return lambda values: xp.maximum(values, 0.0), lambda costs: costs
+        return lambda values: xp.maximum(values, 0.0) if least < 0 else values, lambda costs: costs
     # A power of two changes no digit, and keeps the squares within range.
     unit = 2.0 ** (math.frexp(read(xp.max(distances))[0])[1] - 1)
     return lambda values: (as_float64(values) / unit) ** 2, lambda costs: unit * np.sqrt(costs)

@@ -13,6 +13,7 @@ from gpuclust._backend import (
     beside,
     central_point,
     constant,
+    is_host,
     namespace,
     to_host,
 )
@@ -24,6 +25,7 @@ from gpuclust._ops.sphere import on_sphere
 from gpuclust._rows import Block
 from gpuclust._rows.summary import overall_sums
 
+_NARROW = 16  # columns below which NumPy reduces a transposed copy faster than the rows
 _MANHATTAN, _CHEBYSHEV = Gauge("absolute"), Gauge("maximum")
 _PLAIN = {
     "euclidean": EUCLIDEAN,
@@ -62,6 +64,8 @@ def safe_origin(X: Array) -> Array:
     other rows their digits where most of a column is an extreme value.
     """
     xp = namespace(X)
+    if is_host(X) and X.shape[1] < _NARROW:
+        X = np.asfortranarray(X)
     return xp.minimum(xp.maximum(xp.min(X, axis=0), 0.0), xp.max(X, axis=0))
 
 

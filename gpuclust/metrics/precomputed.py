@@ -39,8 +39,8 @@ def looks_like_distances(X: Array) -> bool:
     return True
 
 
-def check_distances(table: Array) -> None:
-    """Entries may be below 0 by rounding, so their users clip them."""
+def check_distances(table: Array) -> float:
+    """Gives the least entry, which may be below 0 by rounding."""
     xp = namespace(table)
     check_square(table)
     (least, _), (diagonal,) = _extremes(table), read(xp.max(xp.linalg.diagonal(table)))
@@ -49,6 +49,7 @@ def check_distances(table: Array) -> None:
             "A precomputed table of distances must not be negative, and must have zeros on its "
             "diagonal. Is it a table of similarities?"
         )
+    return least
 
 
 def check_symmetric(table: Array) -> None:
