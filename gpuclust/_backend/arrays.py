@@ -18,6 +18,7 @@ _CHUNKS_TO_A_DEVICE = 64  # several temporaries are alive at once, beside the ro
 # NumPy updates this many values in about the time that it takes to launch the work on a GPU.
 MOST_HOST_PARAMETERS = 1 << 16
 _FEW_ROWS = 63
+_NARROW = 16  # columns below which NumPy reduces a transposed copy faster than the rows
 
 
 def is_host(array: Array) -> bool:
@@ -127,10 +128,13 @@ def central_point(X: Array) -> Array:
     return namespace(X).sort(sample, axis=0)[sample.shape[0] // 2, :]
 
 
-def nearest_to_zero(X: Array) -> Array:
-    """The point nearest to 0 within the range of every column.
+def safe_origin(X: Array) -> Array:
+    """In each column, the value nearest to 0 that lies within its range.
 
-    As an origin it costs no row any digits, however many rows have extreme values.
+    Subtracting it brings a far origin near, and makes no value larger. A median would cost the
+    other rows their digits where most of a column is an extreme value.
     """
     xp = namespace(X)
+    if is_host(X) and X.shape[1] < _NARROW:
+        X = np.asfortranarray(X)
     return xp.minimum(xp.maximum(xp.min(X, axis=0), 0.0), xp.max(X, axis=0))

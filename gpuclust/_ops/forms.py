@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import array_api_compat as compat
 import numpy as np
 
-from gpuclust._backend import Array, constant, fall_back, gpu, is_host, to_host
+from gpuclust._backend import Array, constant, fall_back, gpu, is_host, serial_blas, to_host
 from gpuclust._backend.fallback import describe
 from gpuclust._kernels.cpu.failure import BuildError, announce, building
 from gpuclust._kernels.gpu import proofs
@@ -97,8 +97,10 @@ def operation(
                 else:
                     note_forms({"cpu"})
                     return result
+            # Only jobs that were meant for Numba are large enough to wake BLAS threads.
+            blas = serial_blas() if portable in _unbuildable else nullcontext()
             # Overflow only sends an entry to the exact recheck.
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), blas:
                 return portable(X, *args, **kwargs)
 
         return cast(Form, dispatch)

@@ -14,6 +14,7 @@ from gpuclust._backend import (
     chunks,
     constant,
     is_host,
+    safe_origin,
     serial_blas,
     squared_lengths,
     to_host,
@@ -34,7 +35,7 @@ from gpuclust.hierarchy.rules import LINKAGES, Linkage, Merges, joined
 from gpuclust.hierarchy.spanning_tree import spanning_edges
 from gpuclust.hierarchy.stores import Centres, Table
 from gpuclust.metrics.embedded import Embedded
-from gpuclust.metrics.metric import Metric, check_options, resolve, safe_origin
+from gpuclust.metrics.metric import Metric, check_options, resolve
 from gpuclust.metrics.precomputed import looks_like_distances
 
 _MANY_COLUMNS = 256

@@ -13,8 +13,8 @@ from gpuclust._backend import (
     beside,
     central_point,
     constant,
-    is_host,
     namespace,
+    safe_origin,
     to_host,
 )
 from gpuclust._checks import one_of, real_number, shaped
@@ -25,7 +25,6 @@ from gpuclust._ops.sphere import on_sphere
 from gpuclust._rows import Block
 from gpuclust._rows.summary import overall_sums
 
-_NARROW = 16  # columns below which NumPy reduces a transposed copy faster than the rows
 _MANHATTAN, _CHEBYSHEV = Gauge("absolute"), Gauge("maximum")
 _PLAIN = {
     "euclidean": EUCLIDEAN,
@@ -55,18 +54,6 @@ def check_options(name: str, p: float | None, VI: Any) -> None:
     for option, value, owner in (("p", p, "minkowski"), ("VI", VI, "mahalanobis")):
         if value is not None and name != owner:
             raise ValueError(f'{option} belongs to metric="{owner}", not to {name!r}.')
-
-
-def safe_origin(X: Array) -> Array:
-    """In each column, the value nearest to 0 that lies within its range.
-
-    Subtracting it brings a far origin near, and makes no value larger. A median would cost the
-    other rows their digits where most of a column is an extreme value.
-    """
-    xp = namespace(X)
-    if is_host(X) and X.shape[1] < _NARROW:
-        X = np.asfortranarray(X)
-    return xp.minimum(xp.maximum(xp.min(X, axis=0), 0.0), xp.max(X, axis=0))
 
 
 def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = None) -> Metric:

@@ -12,7 +12,7 @@ from gpuclust._backend import (
     chunks,
     constant,
     namespace,
-    nearest_to_zero,
+    safe_origin,
 )
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.nearest import nearest
@@ -80,7 +80,7 @@ class Starter:
         Undoing the scales would not do: it rounds an extreme value by more than the others' spread.
         """
         X, weights = self.sample
-        xp, origin = namespace(X), nearest_to_zero(X)
+        xp, origin = namespace(X), safe_origin(X)
         scaled = (X - origin) * scales
         centres = _CENTRE_FINDERS[method](ResidentRows(scaled, weights), count, rng)
         anchors = as_float64(centres / scales + origin)
@@ -105,7 +105,7 @@ class Starter:
     def _from_random_shares(self, blank: Mixture, rng: np.random.Generator) -> Mixture:
         (X, weights), family = self.sample, self.trainer.family
         xp, count = namespace(X), blank.means.shape[0]
-        anchors = xp.broadcast_to(nearest_to_zero(X), blank.means.shape)
+        anchors = xp.broadcast_to(safe_origin(X), blank.means.shape)
         sums = SoftSums(0.0, 0.0, 0.0, 0.0)
         for part in chunks(X.shape[0], blank.means.size, X):
             shares = rng.random((count, part.stop - part.start))

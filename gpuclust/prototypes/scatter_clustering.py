@@ -13,8 +13,8 @@ from gpuclust._backend import (
     beside,
     constant,
     namespace,
-    nearest_to_zero,
     require_memory,
+    safe_origin,
     to_host,
 )
 from gpuclust._checks import Seed, as_generator, one_of, whole_number
@@ -136,7 +136,7 @@ class ScatterClustering(ClusterMixin, Estimator):
             if getattr(self, "projection_", None) is not None:
                 axes, origin = (
                     job.rows_site.put(self.projection_),
-                    as_float64(nearest_to_zero(centres)),
+                    as_float64(safe_origin(centres)),
                 )
                 rows, centres = (project(as_float64(A), origin, axes) for A in (rows, centres))
             return job.give(nearest(rows, centres))
