@@ -1,8 +1,12 @@
 """Agglomeration in rounds, each of which merges all clusters that are each other's nearest."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
 from gpuclust._backend import Array
+from gpuclust._kernels.cpu.failure import BuildError, announce, building
 from gpuclust._ops.linkage_table import Pairing
 from gpuclust._progress import Progress
 from gpuclust.hierarchy.rules import Merges
@@ -22,10 +26,8 @@ def agglomerate(store: Centres | Table, sizes: Array, progress: Progress) -> lis
         numbers = np.arange(len(members))
         firsts = np.flatnonzero((partners[partners] == numbers) & (numbers > partners))
         stalled = len(firsts) < store.least_pairs(len(members)) and len(members) > _FEW_CLUSTERS
-        if stalled or not store.merges_in_rounds:
-            from gpuclust.hierarchy.one_by_one import merge_one_by_one  # imports Numba
-
-            rest = merge_one_by_one(store, sizes, partners, costs, progress)
+        if not store.merges_in_rounds or (stalled and _has_numba()):
+            rest = _one_by_one()(store, sizes, partners, costs, progress)
             return [*merges, Merges(members[rest.firsts], members[rest.seconds], rest.costs)]
         if not len(firsts):  # ties can form a cycle, but the cheapest pair is always right
             one = np.argmin(costs)
@@ -51,3 +53,20 @@ def agglomerate(store: Centres | Table, sizes: Array, progress: Progress) -> lis
             Pairing(firsts, seconds, shares, kept, asking), sizes
         )
     return merges
+
+
+def _one_by_one() -> Callable[..., Merges]:
+    with building("the loop that merges one pair at a time"):
+        from gpuclust.hierarchy.one_by_one import merge_one_by_one  # imports Numba
+    return merge_one_by_one
+
+
+@cache
+def _has_numba() -> bool:
+    """Without it, rounds go on however few pairs they find."""
+    try:
+        _one_by_one()
+    except BuildError as error:
+        announce(error)
+        return False
+    return True

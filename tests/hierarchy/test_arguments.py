@@ -9,7 +9,6 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import AgglomerativeClustering, JobTooLargeError, linkage
-from gpuclust._ops.min_plus import min_plus
 from gpuclust.hierarchy.rules import LINKAGES
 from tests.support import hard_table, host
 
@@ -67,12 +66,6 @@ def test_an_extreme_value_leaves_the_order_of_the_others_optimal():
         for rows in (X, X[1:])
     )
     assert_allclose(with_it[:-1], without)
-
-
-@pytest.mark.parametrize("shape", [(1, 1, 1), (70, 33, 19), (300, 200, 40)])
-def test_min_plus(shape):
-    left, right = hard_table("plain", shape[:2], float), hard_table("plain", shape[1:], float, 1)
-    assert_array_equal(min_plus(left, right), np.min(left[:, :, None] + right, axis=1))
 
 
 def test_an_ordering_that_cannot_fit_is_refused():

@@ -166,6 +166,7 @@ import numpy as np, gpuclust as g
 X = np.arange(2100.0)[:, None] ** 1.5
 assert np.allclose(g.linkage(X, backend="numpy")[:, 2], np.diff(X[:, 0]))
 assert g.KMeans(8, backend="numpy").fit(X).kernels_ == "portable"
+assert g.linkage(X[:600], "ward", backend="numpy")[-1, 3] == 600  # whose rounds stall
 g.show_config()
 """
     output = run_python(RECORDED, program)
