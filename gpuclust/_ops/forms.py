@@ -29,6 +29,7 @@ Trial = Callable[..., Array]
 COMPILE_WORTHY_WORK = 1 << 18
 
 _TOY_ROWS = 256  # a job on so few is over at once, so its work counts for less
+_FEW_VALUES = 1024  # whose products BLAS keeps on one thread unasked
 _TRIAL_ROWS = 300
 _TRIAL_TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
 _forms_used: ContextVar[set[str] | None] = ContextVar("forms_used", default=None)
@@ -97,8 +98,7 @@ def operation(
                 else:
                     note_forms({"cpu"})
                     return result
-            # Only jobs that were meant for Numba are large enough to wake BLAS threads.
-            blas = serial_blas() if portable in _unbuildable else nullcontext()
+            blas = serial_blas() if is_host(X) and X.size > _FEW_VALUES else nullcontext()
             # Overflow only sends an entry to the exact recheck.
             with np.errstate(all="ignore"), blas:
                 return portable(X, *args, **kwargs)

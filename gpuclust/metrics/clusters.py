@@ -78,7 +78,8 @@ class Clusters:
             heaviest = np.zeros(self.count)
             np.maximum.at(heaviest, codes, self.weights)
             rows = np.flatnonzero(self.weights == heaviest[codes])
-        members[codes[rows]] = rows
+            codes = codes[rows]
+        members[codes] = rows
         anchors = as_float64(self.rows.take(members))
         sums = self.rows.fold(_sums_by_label, anchors)
         steps = sums.mean_offsets()

@@ -14,16 +14,15 @@ _LOPSIDED = "A precomputed table must be symmetric. Use (X + X.T) / 2."
 
 
 def is_rounding(error: float, table: Array) -> bool:
-    """Whether an entry that should be 0 can be this far from it by rounding alone.
+    """Whether an entry that should be 0 can be this far from it by rounding alone."""
+    return not error or abs(error) <= _ROUNDING * _large_entry(table)
 
-    The table's scale is a high quantile of its distinct values, so that neither a fill value nor
-    many zeros decide it.
-    """
-    if not error:
-        return True
+
+def _large_entry(table: Array) -> float:
+    """A high quantile of the distinct sizes, so that neither a fill value nor many zeros decide."""
     row_step = max(table.size // _SAMPLED_ENTRIES, 1)
     sizes = np.unique(np.abs(to_host(table[::row_step, :])))
-    return bool(abs(error) <= _ROUNDING * np.quantile(sizes, _LARGE_QUANTILE, method="higher"))
+    return float(np.quantile(sizes, _LARGE_QUANTILE, method="higher"))
 
 
 def looks_like_distances(X: Array) -> bool:
@@ -55,11 +54,14 @@ def check_distances(table: Array) -> float:
 def check_symmetric(table: Array) -> None:
     xp = namespace(table)
     check_square(table)
-    tolerance = xp.finfo(table.dtype).eps ** 0.5 * max(map(abs, _extremes(table)))
+    tolerance, scale = xp.finfo(table.dtype).eps ** 0.5, _large_entry(table)
 
     def check(part: slice) -> None:
-        onward = slice(part.start, None)
-        if read(xp.max(xp.abs(table[onward, part] - table[part, onward].T)))[0] > tolerance:
+        lower = table[part.start :, part]
+        differences = xp.abs(lower - table[part, part.start :].T)
+        if read(xp.max(differences))[0] <= tolerance * scale:
+            return
+        if read(xp.any(differences > tolerance * xp.maximum(xp.abs(lower), scale)))[0]:
             raise ValueError(_LOPSIDED)
 
     each_chunk(check, chunks(table.shape[0], table.shape[0], table, _LEAST_BLOCK), table)

@@ -8,6 +8,9 @@ from scipy.fft import next_fast_len
 
 from gpuclust._backend import Array, chunks, constant, namespace
 
+# Up to here two matrix products beat an FFT, and are too small to wake BLAS threads.
+_LONGEST_PRODUCT_SIDE = 60
+
 
 class Grid(NamedTuple):
     """Neighbouring units are 1 apart. On a hexagonal grid, odd rows are shifted by a half."""
@@ -51,25 +54,38 @@ class Grid(NamedTuple):
         That is a convolution. A hexagonal grid is every other cell of one twice as fine across.
         """
         xp, fine = namespace(values), 1 + self.is_hexagonal
-        cells = self.n_rows, fine * self.n_columns
-        padded = [next_fast_len(2 * count - 1, real=True) for count in cells]
-        down, across = (np.minimum(np.arange(n), n - np.arange(n)) for n in padded)
-        spread = ((down[:, None] * self._row_pitch) ** 2 + (across / fine) ** 2) / width**2
-        window = (spread < 1 + 1e-9).astype(float) if is_bubble else np.exp(-spread / 2)
-        spectrum = xp.fft.rfftn(constant(window, values))
-
+        shape, steps = (self.n_rows, fine * self.n_columns), (self._row_pitch, 1 / fine)
         rows, columns = np.divmod(np.arange(self.size), self.n_columns)
-        columns = fine * columns + rows % fine
-        sources = np.full(cells, self.size)  # cells with no unit read a row of zeros
-        sources[rows, columns] = np.arange(self.size)
-        sources, targets = (
-            constant(sources.ravel(), values),
-            constant(rows * padded[1] + columns, values),
-        )
+        cells = rows * shape[1] + fine * columns + rows % fine
+        sources = np.full(math.prod(shape), self.size)  # cells with no unit read a row of zeros
+        sources[cells] = np.arange(self.size)
+        sources, cells = constant(sources, values), constant(cells, values)
+
         planes, smoothed = xp.concat([values, xp.zeros_like(values[:1, :])]).T, []
-        for part in chunks(planes.shape[0], math.prod(padded), values):
-            laid_out = xp.reshape(xp.take(planes[part, :], sources, axis=1), (-1, *cells))
-            product = xp.fft.rfftn(laid_out, s=padded, axes=(1, 2)) * spectrum
-            result = xp.fft.irfftn(product, s=padded, axes=(1, 2))
-            smoothed.append(xp.take(xp.reshape(result, (result.shape[0], -1)), targets, axis=1))
+        for part in chunks(planes.shape[0], 4 * math.prod(shape), values):
+            images = xp.reshape(xp.take(planes[part, :], sources, axis=1), (-1, *shape))
+            if is_bubble or max(shape) > _LONGEST_PRODUCT_SIDE:
+                images = _convolve_by_fft(images, steps, width, is_bubble)
+            else:
+                images = _convolve_by_products(images, steps, width)
+            smoothed.append(xp.take(xp.reshape(images, (images.shape[0], -1)), cells, axis=1))
         return xp.concat(smoothed).T
+
+
+def _convolve_by_products(images: Array, steps: tuple[float, float], width: float) -> Array:
+    """A Gaussian window is one down the grid times one across it."""
+    places = (step * np.arange(side) for step, side in zip(steps, images.shape[1:], strict=True))
+    down, across = (np.exp(-(((x[:, None] - x) / width) ** 2) / 2) for x in places)
+    return constant(down, images) @ images @ constant(across, images)
+
+
+def _convolve_by_fft(
+    images: Array, steps: tuple[float, float], width: float, is_bubble: bool
+) -> Array:
+    xp, (_, n_rows, n_columns) = namespace(images), images.shape
+    padded = [next_fast_len(2 * side - 1, real=True) for side in (n_rows, n_columns)]
+    down, across = (np.minimum(np.arange(side), side - np.arange(side)) for side in padded)
+    spread = ((down[:, None] * steps[0]) ** 2 + (across * steps[1]) ** 2) / width**2
+    window = (spread < 1 + 1e-9).astype(float) if is_bubble else np.exp(-spread / 2)
+    spectra = xp.fft.rfftn(images, s=padded, axes=(1, 2)) * xp.fft.rfftn(constant(window, images))
+    return xp.fft.irfftn(spectra, s=padded, axes=(1, 2))[:, :n_rows, :n_columns]

@@ -21,7 +21,7 @@ from gpuclust._ops.shapes import require_shapes
 
 _LANES = lanes_for(np.float64)
 _MOST_DRAWS, _DRAWS_AHEAD = 1 << 16, 12
-_FAINT_SPREAD = 41.5  # where a Gaussian window is 1e-9 of its peak; units beyond are not moved
+_FAINT_SPREAD = 18.4  # where a Gaussian window is 1e-4 of its peak; units beyond are not moved
 
 
 class Window(NamedTuple):

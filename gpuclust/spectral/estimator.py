@@ -12,7 +12,7 @@ from gpuclust._estimator import Estimator
 from gpuclust._job import Job
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._progress import progress_bar
-from gpuclust.metrics.precomputed import check_sparse_symmetric, check_symmetric
+from gpuclust.metrics.precomputed import check_sparse_symmetric, check_symmetric, is_rounding
 from gpuclust.spectral import assignment
 from gpuclust.spectral.affinity import (
     connectivity_graph,
@@ -203,11 +203,15 @@ class SpectralClustering(ClusterMixin, Estimator):
         _require_feasible(settings, job.X.shape[0], like, is_graph=graph is not None)
         if graph is None:
             check_symmetric(job.X)
-        if self.normalize and read(job.site.xp.min(job.X) if graph is None else graph.min())[0] < 0:
+        entries = job.X if graph is None else np.append(graph.data, 0.0)[:, None]
+        least = min(read(namespace(entries).min(entries))[0], 0.0)
+        if self.normalize and not is_rounding(least, entries):
             raise ValueError(
                 "A precomputed affinity must not be negative, unless normalize=False. For "
                 "distances D, pass exp(-gamma * D**2)."
             )
+        if self.normalize and least and graph is not None:
+            graph = graph.maximum(0)
         self.n_features_in_ = job.X.shape[0]
         return _Nodes(stored_affinity(job.X) if graph is None else sparse_affinity(graph), None)
 

@@ -197,3 +197,12 @@ def test_the_textbook_form_and_dead_units(algorithm):
     assert_array_equal(
         model.labels_, (unit(np.c_[X, np.ones(80)]) @ model.weights_.T).argmax(axis=1)
     )
+
+
+@pytest.mark.parametrize("sides", [(4, 7), (3, 70)], ids=["by products", "by FFT"])
+@pytest.mark.parametrize("is_hexagonal", [False, True])
+def test_smoothing_equals_a_table_of_all_pairs_of_units(backend, sides, is_hexagonal):
+    grid = Grid(*sides, is_hexagonal)
+    values = np.random.default_rng(0).random((grid.size, 3))
+    window = window_table(grid, 1.7, False)
+    assert_allclose(host(grid.smooth(backend.put(values), 1.7, False)), window @ values)

@@ -284,3 +284,18 @@ def test_a_job_that_cannot_fit_is_refused_before_any_search(call, name, monkeypa
     monkeypatch.delattr("gpuclust.spectral.affinity.neighbours")
     with pytest.raises(JobTooLargeError, match=name):
         call(np.random.default_rng(0).random((50_000, 2)))
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_an_affinity_with_rounding_below_zero(container):
+    truth = np.arange(12) % 2
+    table = np.where(truth[:, None] == truth, 1.0, -1e-17)
+    model = SpectralClustering(2, affinity="precomputed", random_state=0)
+    assert_same_partition(model.fit_predict(container(table)), truth)
+
+
+def test_a_fill_value_does_not_hide_an_asymmetric_table():
+    table = np.random.default_rng(0).random((30, 30))
+    table[0, 1] = table[1, 0] = 1e20
+    with pytest.raises(ValueError, match="symmetric"):
+        SpectralClustering(2, affinity="precomputed").fit(table)
