@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from benchmarks.peers import contenders
-from gpuclust._bench.families import Problem
-from gpuclust._bench.runner import Contenders, cpu_backend, run_tasks
-from gpuclust._bench.tasks import CPU_TASKS, Task, select
+from gpuclust.cli._bench.families import Problem
+from gpuclust.cli._bench.runner import Contenders, cpu_backend, run_tasks
+from gpuclust.cli._bench.tasks import CPU_TASKS, Task, select
 
 
 def main(

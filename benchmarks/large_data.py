@@ -15,10 +15,10 @@ import psutil
 from distributed import Client
 
 from gpuclust import KMeans
-from gpuclust._bench.data import make_table, some_rows
-from gpuclust._bench.timing import race
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.nearest import nearest
+from gpuclust.cli._bench.data import make_table, some_rows
+from gpuclust.cli._bench.timing import race
 
 _WIDTH, _K, _ROWS, _CAP = 64, 64, 1_600_000, 10**9
 

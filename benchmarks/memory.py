@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import gpuclust
-from gpuclust._bench.data import make_table
-from gpuclust._bench.timing import peak_bytes
+from gpuclust.cli._bench.data import make_table
+from gpuclust.cli._bench.timing import peak_bytes
 
 _JOBS: dict[str, tuple[Callable[[Any], Any], int, int, str]] = {
     "silhouette": (

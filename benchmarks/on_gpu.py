@@ -7,10 +7,10 @@ from pathlib import Path
 
 from benchmarks.isolation import run_isolated
 from benchmarks.peers import contenders
-from gpuclust._bench import runner
-from gpuclust._bench.families import Problem
-from gpuclust._bench.tasks import GPU_TASKS, Task, select
-from gpuclust._config import configuration
+from gpuclust._core.config import configuration
+from gpuclust.cli._bench import runner
+from gpuclust.cli._bench.families import Problem
+from gpuclust.cli._bench.tasks import GPU_TASKS, Task, select
 
 _SECONDS_EACH = 60
 

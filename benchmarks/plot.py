@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gpuclust._bench.runner import Record
+from gpuclust.cli._bench.runner import Record
 
 
 def plot_ratios(records: list[Record], path: Path) -> None:

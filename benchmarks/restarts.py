@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import cluster
 
 from gpuclust import KMeans, metrics
-from gpuclust._bench.data import make_table
+from gpuclust.cli._bench.data import make_table
 
 _KINDS, _SEEDS = ("blobs", "embedding", "noise"), range(5)
 _SHAPES = (100_000, 5, 8), (150_000, 2, 40), (100_000, 24, 30), (100_000, 90, 12)

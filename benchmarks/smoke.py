@@ -12,15 +12,16 @@ import numpy as np
 
 from benchmarks.isolation import run_isolated
 from gpuclust import GaussianMixture, KMeans, SpectralClustering
-from gpuclust._backend import Array, Placement, as_float64, constant, gpu, to_host
-from gpuclust._bench.data import make_table
-from gpuclust._ops.distances import EUCLIDEAN, Gauge, distances, paired_squares
+from gpuclust._backend import Array, Device, as_float64, constant, gpu, to_host
+from gpuclust._ops.distances import EUCLIDEAN, Metric, distances, paired_squared_distances
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.kernel_apply import kernel_apply, label_reductions
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.neighbours import Rules, neighbours
-from gpuclust._ops.soft_sums import Components, Squares, soft_rows, soft_sums
+from gpuclust._ops.soft_sums import Components, SecondMoments, soft_rows, soft_sums
+from gpuclust.cli._bench.data import make_table
 from gpuclust.metrics import adjusted_rand_score
+from gpuclust.mixture.em import BayesRule
 
 _N_FEATURES, _N_CLUSTERS = 32, 4
 _TOLERANCES = {"float32": 1e-4, "float64": 1e-10}
@@ -34,23 +35,25 @@ def _labels(X: Array) -> Array:
 def _components(X: Array) -> Components:
     factors = np.stack([np.eye(_N_FEATURES) / 8] * _N_CLUSTERS)
     biases = np.zeros(_N_CLUSTERS)
-    return Components(X[:_N_CLUSTERS], constant(factors, X, X.dtype), constant(biases, X, X.dtype))
+    return Components(
+        X[:_N_CLUSTERS], constant(factors, X, X.dtype), constant(biases, X, X.dtype), BayesRule()
+    )
 
 
 def _second_moments(X: Array) -> Array:
-    return soft_sums(X, _components(X), X[:_N_CLUSTERS], None, Squares.FULL).squares
+    return soft_sums(X, _components(X), X[:_N_CLUSTERS], None, SecondMoments.FULL).second_moments
 
 
 OPERATIONS: dict[str, Callable[[Array], Array]] = {
     "nearest": lambda X: nearest(X, X[:70]),
     "group sums": lambda X: group_sums(X, _labels(X), as_float64(X[:_N_CLUSTERS])).table,
     "distances": lambda X: distances(X, X[:70]),
-    "paired squares": lambda X: paired_squares(X, X[:_N_CLUSTERS], _labels(X)),
-    "kernel product": lambda X: kernel_apply(X, X[:70], X[:70], Gauge("squares", "decay", 0.01)),
+    "paired squares": lambda X: paired_squared_distances(X, X[:_N_CLUSTERS], _labels(X)),
+    "kernel product": lambda X: kernel_apply(X, X[:70], X[:70], Metric("squares", "decay", 0.01)),
     "label reductions": lambda X: label_reductions(X, X[:70], np.array([0, 9, 70]), EUCLIDEAN),
     "neighbours": lambda X: neighbours(X, np.arange(70), 10, Rules())[1],
     "E-step sums": _second_moments,
-    "responsibilities": lambda X: soft_rows(X, _components(X), keep_shares=True).shares,
+    "responsibilities": lambda X: soft_rows(X, _components(X), keep_memberships=True).memberships,
 }
 ESTIMATORS: dict[str, Callable[..., Any]] = {
     "k-means": KMeans,
@@ -60,7 +63,7 @@ ESTIMATORS: dict[str, Callable[..., Any]] = {
 
 
 def check_operation(operation: Callable[[Array], Array], X: Array) -> None:
-    got = to_host(operation(Placement(*gpu.current()).put(X)))
+    got = to_host(operation(Device(*gpu.current()).put(X)))
     want = operation(X)
     tolerance = _TOLERANCES[X.dtype.name]
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * np.abs(want).mean())

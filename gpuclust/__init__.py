@@ -7,25 +7,25 @@ from gpuclust.exceptions import BackendFallbackWarning, JobTooLargeError
 
 if TYPE_CHECKING:
     from gpuclust import metrics
-    from gpuclust._config import show_config
-    from gpuclust.features.pca import PCA
-    from gpuclust.features.vdm import VDMEncoder
-    from gpuclust.hierarchy.agglomerative import AgglomerativeClustering
-    from gpuclust.hierarchy.linkage import linkage
-    from gpuclust.mixtures.bernoulli import BernoulliMixture
-    from gpuclust.mixtures.gaussian import GaussianMixture
-    from gpuclust.mixtures.identifiability import identifiability
-    from gpuclust.persistence import load, save
-    from gpuclust.prototypes.competitive import CompetitiveLearning
-    from gpuclust.prototypes.fuzzy import FuzzyCMeans
-    from gpuclust.prototypes.kmeans import KMeans
-    from gpuclust.prototypes.lvq import LVQ
-    from gpuclust.prototypes.minibatch import MiniBatchKMeans
-    from gpuclust.prototypes.scatter_clustering import ScatterClustering
-    from gpuclust.prototypes.som import SelfOrganizingMap
-    from gpuclust.selection import sweep
-    from gpuclust.spectral.estimator import SpectralClustering
-    from gpuclust.spectral.kernel_eigh import kernel_eigh
+    from gpuclust._core.config import show_config
+    from gpuclust._persistence import load, save
+    from gpuclust.cluster import (
+        LVQ,
+        AgglomerativeClustering,
+        CompetitiveLearning,
+        FuzzyCMeans,
+        KMeans,
+        MiniBatchKMeans,
+        ScatterClustering,
+        SelfOrganizingMap,
+        SpectralClustering,
+        kernel_eigh,
+        linkage,
+    )
+    from gpuclust.decomposition import PCA
+    from gpuclust.mixture import BernoulliMixture, GaussianMixture, identifiability
+    from gpuclust.model_selection import sweep
+    from gpuclust.preprocessing import VDMEncoder
 
 __version__ = "0.1.0"
 __all__ = [
@@ -55,36 +55,45 @@ __all__ = [
 ]
 
 # Loaded on first use, so that importing the package does not import scikit-learn.
-_HOMES = {
-    "AgglomerativeClustering": "hierarchy.agglomerative",
-    "BernoulliMixture": "mixtures.bernoulli",
-    "CompetitiveLearning": "prototypes.competitive",
-    "FuzzyCMeans": "prototypes.fuzzy",
-    "GaussianMixture": "mixtures.gaussian",
-    "KMeans": "prototypes.kmeans",
-    "LVQ": "prototypes.lvq",
-    "MiniBatchKMeans": "prototypes.minibatch",
-    "PCA": "features.pca",
-    "ScatterClustering": "prototypes.scatter_clustering",
-    "SelfOrganizingMap": "prototypes.som",
-    "SpectralClustering": "spectral.estimator",
-    "VDMEncoder": "features.vdm",
-    "identifiability": "mixtures.identifiability",
-    "kernel_eigh": "spectral.kernel_eigh",
-    "linkage": "hierarchy.linkage",
-    "load": "persistence",
-    "save": "persistence",
-    "show_config": "_config",
-    "sweep": "selection",
+_MODULES = {
+    "AgglomerativeClustering": "cluster",
+    "BernoulliMixture": "mixture",
+    "CompetitiveLearning": "cluster",
+    "FuzzyCMeans": "cluster",
+    "GaussianMixture": "mixture",
+    "KMeans": "cluster",
+    "LVQ": "cluster",
+    "MiniBatchKMeans": "cluster",
+    "PCA": "decomposition",
+    "ScatterClustering": "cluster",
+    "SelfOrganizingMap": "cluster",
+    "SpectralClustering": "cluster",
+    "VDMEncoder": "preprocessing",
+    "identifiability": "mixture",
+    "kernel_eigh": "cluster",
+    "linkage": "cluster",
+    "load": "_persistence",
+    "save": "_persistence",
+    "show_config": "_core.config",
+    "sweep": "model_selection",
 }
+_SUBPACKAGES = (
+    "cluster",
+    "decomposition",
+    "metrics",
+    "mixture",
+    "model_selection",
+    "plot",
+    "preprocessing",
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("metrics", "plot"):
+    if name in _SUBPACKAGES:
         return import_module(f"gpuclust.{name}")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'gpuclust' has no attribute {name!r}")
-    return getattr(import_module(f"gpuclust.{_HOMES[name]}"), name)
+    return getattr(import_module(f"gpuclust.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpuclust._backend import Placement, gpu
-from gpuclust._ops import forms
+from gpuclust._backend import Device, gpu
+from gpuclust._ops import dispatch
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 BACKENDS = ["portable", "numba", "strict"] * (not INTERPRETING) + ["cupy", "cupy-portable"]
@@ -24,9 +24,9 @@ MARKS = {"cupy": [pytest.mark.gpu, pytest.mark.fused], "cupy-portable": [pytest.
 _NEEDS = {
     "cli": ["clevercsv", "polars", "typer"],
     "persistence": ["clevercsv", "pandas", "polars"],
-    "rows/test_cluster.py": ["distributed"],
+    "data/test_cluster.py": ["distributed"],
     "test_docs.py": ["matplotlib"],
-    "test_plot.py": ["matplotlib"],
+    "plot": ["matplotlib"],
 }
 collect_ignore = [path for path, modules in _NEEDS.items() if not all(map(find_spec, modules))]
 
@@ -55,22 +55,22 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(params=[pytest.param(name, marks=MARKS.get(name, [])) for name in BACKENDS])
 def backend(request, monkeypatch):
-    """A `Placement` whose ``put`` gives arrays that take one path, whatever their size."""
+    """A `Device` whose ``put`` gives arrays that take one path, whatever their size."""
     name = request.param
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
-    monkeypatch.setattr(forms, "COMPILE_WORTHY_WORK", 0 if name == "numba" else np.inf)
+    monkeypatch.setattr(dispatch, "COMPILE_WORTHY_WORK", 0 if name == "numba" else np.inf)
     if name == "numba":
-        monkeypatch.setattr("gpuclust._kernels.cpu.bounded_search._ROWS_TO_GROUP", 0)
+        monkeypatch.setattr("gpuclust._kernels.cpu.search.bounded_search._ROWS_TO_GROUP", 0)
         monkeypatch.setattr("gpuclust._kernels.cpu.nearest._FEW_MULTIPLY_ADDS", 0)
     if name == "strict":  # raises on any stray NumPy call or forgotten device
-        return Placement(array_api_strict, array_api_strict.Device("device1"))
+        return Device(array_api_strict, array_api_strict.Device("device1"))
     if name.startswith("cupy"):
-        if gpu.obstacle():
-            pytest.skip(gpu.obstacle())
+        if gpu.why_unavailable():
+            pytest.skip(gpu.why_unavailable())
         if name == "cupy-portable":
             monkeypatch.setattr(gpu, "has_triton", lambda: False)
-        return Placement(*gpu.current())
-    return Placement()
+        return Device(*gpu.current())
+    return Device()
 
 
 @pytest.fixture(params=["float32", "float64"])

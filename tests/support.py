@@ -5,6 +5,8 @@ import pytest
 from hypothesis import strategies as st
 
 from gpuclust._backend import to_host
+from gpuclust.cluster.kmeans.fuzzy import Memberships
+from gpuclust.mixture.em import BayesRule
 
 host = to_host
 seeds = st.integers(0, 2**32 - 1)
@@ -69,3 +71,8 @@ HARD_TABLES = {
 
 def hard_table(kind, shape, dtype, seed=0):
     return HARD_TABLES[kind](np.random.default_rng(seed), shape).astype(dtype)
+
+
+def assignment_rule(m=None):
+    """Return fuzzy c-means' rule for a fuzzifier, and a mixture's for None."""
+    return BayesRule() if m is None else Memberships(m)

@@ -10,7 +10,7 @@ from sklearn.metrics import homogeneity_score
 from sklearn.utils.validation import has_fit_parameter
 
 import gpuclust as g
-from gpuclust._rows.extremes import find_extremes
+from gpuclust._data.extremes import find_extremes
 from tests.support import blobs, da, host, seeds
 
 LEAST_FLOAT32 = float(np.finfo(np.float32).min)

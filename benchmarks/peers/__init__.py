@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 from benchmarks.peers import graphs, kmeans, learning, measures, mixtures, torch_based
 from benchmarks.peers.peer import Call
-from gpuclust._bench.families import Problem
-from gpuclust._bench.tasks import Task
+from gpuclust.cli._bench.families import Problem
+from gpuclust.cli._bench.tasks import Task
 
 _PEERS = kmeans.PEERS | mixtures.PEERS | measures.PEERS | graphs.PEERS | learning.PEERS
 

@@ -7,9 +7,9 @@ from typing import Any
 from sklearn.cluster import SpectralClustering
 
 from benchmarks.peers.peer import Call, Peer
-from gpuclust._bench.families import Problem
-from gpuclust._bench.families.graphs import gamma_for
-from gpuclust.hierarchy.rules import LINKAGES
+from gpuclust.cli._bench.families import Problem
+from gpuclust.cli._bench.families.graphs import gamma_for
+from gpuclust.cluster.hierarchy.rules import LINKAGES
 
 
 def _sklearn_spectral(affinity: str, solver: str, problem: Problem) -> Call:

@@ -6,7 +6,7 @@ from typing import Any
 from sklearn import cluster
 
 from benchmarks.peers.peer import SINGLE, Call, Peer
-from gpuclust._bench.families import Problem
+from gpuclust.cli._bench.families import Problem
 
 
 def _sklearn_kmeans(problem: Problem, **options: Any) -> Call:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.peers.peer import Call, Peer
-from gpuclust._bench.families import Problem
-from gpuclust._bench.families.learning import ONLINE_PASSES, RATE
+from gpuclust.cli._bench.families import Problem
+from gpuclust.cli._bench.families.learning import ONLINE_PASSES, RATE
 
 
 def _minisom(problem: Problem) -> Any:

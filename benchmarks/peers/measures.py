@@ -7,9 +7,9 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import rbf_kernel
 
 from benchmarks.peers.peer import SINGLE, Call, Peer
-from gpuclust._bench.families import Problem
-from gpuclust._bench.families.measures import EXTERNAL, METRIC_OPTIONS, halves
-from gpuclust._bench.tasks import LINEAR_INDICES, OTHER_METRICS
+from gpuclust.cli._bench.families import Problem
+from gpuclust.cli._bench.families.measures import EXTERNAL, METRIC_OPTIONS, halves
+from gpuclust.cli._bench.tasks import LINEAR_INDICES, OTHER_METRICS
 
 
 def _sklearn_table(metric: str, problem: Problem) -> Call:

@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.peers.peer import Call, Peer
-from gpuclust._bench.families import Problem
-from gpuclust._bench.families.mixtures import em_options
-from gpuclust.mixtures.covariances import KINDS
+from gpuclust.cli._bench.families import Problem
+from gpuclust.cli._bench.families.mixtures import em_options
+from gpuclust.mixture.covariances import KINDS
 
 
 def _sklearn_em(kind: str, problem: Problem) -> Call:

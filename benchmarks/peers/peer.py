@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gpuclust._bench.families import Problem
+from gpuclust.cli._bench.families import Problem
 
 Call = Callable[[], Any]
 SINGLE = ("float32",)

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.peers.peer import SINGLE, Call, Peer
 from gpuclust._backend import Array
-from gpuclust._bench.families import Problem
+from gpuclust.cli._bench.families import Problem
 
 
 def _on_card(array: Array) -> Any:

@@ -13,7 +13,7 @@ import typer
 
 from benchmarks.survey.calls import CALLS, Case, Contenders
 from benchmarks.survey.tables import TABLES, Table
-from gpuclust._bench.timing import race
+from gpuclust.cli._bench.timing import race
 
 _NOTICEABLE_SECONDS = 0.05
 _CLOSE_RATIO = 1.5  # below it, one timing is not enough

@@ -20,7 +20,7 @@ from sklearn.preprocessing import TargetEncoder
 
 import gpuclust
 from gpuclust._backend import Array
-from gpuclust._bench.data import some_rows
+from gpuclust.cli._bench.data import some_rows
 
 _SKLEARN = SimpleNamespace(**vars(cluster) | vars(mixture) | vars(decomposition))
 _SKLEARN.metrics = SimpleNamespace(**vars(metrics), rbf_kernel=rbf_kernel)

@@ -3,8 +3,8 @@
 import warnings
 
 from benchmarks.survey.calls import CALLS, Case
-from gpuclust._bench.data import make_table
-from gpuclust._bench.timing import peak_bytes, race
+from gpuclust.cli._bench.data import make_table
+from gpuclust.cli._bench.timing import peak_bytes, race
 
 _SECONDS, _MOST_ROWS, _WIDTH, _COUNT = 0.1, 100_000, 12, 8
 

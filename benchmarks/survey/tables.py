@@ -9,7 +9,7 @@ import polars as pl
 from sklearn.datasets import load_sample_image
 
 from gpuclust._backend import Array
-from gpuclust._bench.data import make_table
+from gpuclust.cli._bench.data import make_table
 
 
 class Table(NamedTuple):

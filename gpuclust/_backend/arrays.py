@@ -35,27 +35,36 @@ def constant(values: Any, like: Array, dtype: Any = None) -> Array:
     return namespace(like).asarray(values, dtype=dtype, device=like.device)
 
 
-def beside(array: Array, like: Array) -> Array:
+def to_device_of(array: Array, like: Array) -> Array:
     """``array`` on the host if ``like`` is, and otherwise on its device."""
     if is_host(array) == is_host(like):
         return array
     return to_host(array) if is_host(like) else constant(np.asarray(array, order="C"), like)
 
 
-def all_beside(arrays: Sequence[Array], like: Array) -> list[Array]:
-    """`beside` for arrays of one dtype and device, for the price of one wait."""
+def all_to_device_of(arrays: Sequence[Array], like: Array) -> list[Array]:
+    """`to_device_of` for arrays of one dtype and device, for the price of one wait."""
     if is_host(arrays[0]) or not is_host(like):
-        return [beside(array, like) for array in arrays]
+        return [to_device_of(array, like) for array in arrays]
     xp = namespace(arrays[0])
     values = to_host(xp.concat([xp.reshape(array, (-1,)) for array in arrays]))
     parts = np.split(values, np.cumsum([array.size for array in arrays[:-1]]))
     return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
 
-def on_host_if_small(array: Array, most_values: int | None = None) -> Array:
+def to_host_if_small(array: Array, most_values: int | None = None) -> Array:
     """A GPU's array where many small steps on it are quickest."""
     is_small = array.size <= (MOST_HOST_PARAMETERS if most_values is None else most_values)
     return to_host(array) if is_small and compat.is_cupy_array(array) else array
+
+
+def working_dtype(xp: Namespace, dtype: Any) -> Any:
+    """Return float32 for floats of up to 32 bits, and float64 for every other dtype."""
+    if xp is np:
+        is_single = dtype.kind == "f" and dtype.itemsize <= 4
+    else:
+        is_single = xp.isdtype(dtype, "real floating") and xp.finfo(dtype).bits <= 32
+    return xp.float32 if is_single else xp.float64
 
 
 def as_float64(array: Array) -> Array:
@@ -70,7 +79,7 @@ def dots(left: Array, right: Array) -> Array:
     return namespace(left).sum(left * right, axis=-1)
 
 
-def squared_lengths(rows: Array) -> Array:
+def squared_norms(rows: Array) -> Array:
     return dots(rows, rows)
 
 
@@ -94,7 +103,7 @@ def plain(data: Any) -> Any:
     return namespace(data).astype(data, namespace(data).float32) if is_exotic else data
 
 
-def read(*scalars: Array) -> list[float]:
+def read_scalars(*scalars: Array) -> list[float]:
     """Several 0-d arrays as Python floats, for the price of one wait for the device."""
     if is_host(scalars[0]):
         return [float(scalar) for scalar in scalars]

@@ -10,7 +10,7 @@ _OLDEST_TRITON_CARD = 80
 
 
 @cache
-def obstacle() -> str | None:
+def why_unavailable() -> str | None:
     """Why no GPU can be used, or None if one can."""
     try:
         import cupy
@@ -26,7 +26,7 @@ def obstacle() -> str | None:
 
 
 if hasattr(os, "register_at_fork"):  # a child cannot use the CUDA context that it inherits
-    os.register_at_fork(after_in_child=obstacle.cache_clear)
+    os.register_at_fork(after_in_child=why_unavailable.cache_clear)
 
 
 def current() -> tuple[Any, Any]:

@@ -23,14 +23,14 @@ _DLPACK_CUDA = 2
 
 
 @dataclass(frozen=True)
-class Placement:
+class Device:
     """A namespace and one of its devices."""
 
     xp: Namespace = np
-    device: Any = "cpu"
+    handle: Any = "cpu"  # what the namespace calls the device
 
     @classmethod
-    def of(cls, data: Any) -> "Placement":
+    def of(cls, data: Any) -> "Device":
         """Where the caller keeps ``data``: NumPy for all that is not an Array API array."""
         if compat.is_array_api_obj(data) and not (is_host(data) or compat.is_dask_array(data)):
             return cls(namespace(data), data.device)
@@ -42,15 +42,15 @@ class Placement:
 
     def active(self) -> AbstractContextManager[Any]:
         """CuPy launches on its current device, whichever one the arrays are on."""
-        return self.device if self.name == "cupy" else nullcontext()
+        return self.handle if self.name == "cupy" else nullcontext()
 
     def has_room_for(self, n_rows: int, n_bytes: int) -> bool:
         """For rows from the host that take this many bytes in all."""
-        return self.xp is np or _gpu_bytes(n_rows, n_bytes) <= gpu.free_bytes(self.device)
+        return self.xp is np or _gpu_bytes(n_rows, n_bytes) <= gpu.free_bytes(self.handle)
 
     def put(self, array: Array, dtype: Any = None) -> Array:
         """``array`` in this place, copied only if it has to be."""
-        source = Placement.of(array)
+        source = Device.of(array)
         with self.active():
             if self.xp is not source.xp:
                 stays_on_gpu = self.xp is not np and _is_on_cuda(array)
@@ -58,7 +58,7 @@ class Placement:
             is_large = isinstance(array, np.ndarray) and array.nbytes > _MOST_PINNED_BYTES
             if is_large and self.name == "cupy":
                 array = self._uploaded(array)
-            array = self.xp.asarray(array, device=self.device)
+            array = self.xp.asarray(array, device=self.handle)
             return array if dtype is None else self.xp.astype(array, dtype, copy=False)
 
     def _uploaded(self, array: Array) -> Array:
@@ -77,26 +77,26 @@ def device_array(data: Any) -> Array | None:
     foreign = compat.is_torch_array(data) or compat.is_jax_array(data)
     if compat.is_array_api_obj(data) and not foreign:
         return data
-    if _is_on_cuda(data) and gpu.obstacle() is None:
+    if _is_on_cuda(data) and gpu.why_unavailable() is None:
         return gpu.current()[0].from_dlpack(data)
     return None
 
 
-def place(X: Array, backend: str, work: Workload, dtype: Any, in_blocks: bool = False) -> Placement:
+def place(X: Array, backend: str, work: Workload, dtype: Any, in_blocks: bool = False) -> Device:
     """Choose where to do the ``work`` on ``X`` as ``dtype``, whole or ``in_blocks``."""
-    here = Placement.of(X)
+    here = Device.of(X)
     if backend == "numpy":
-        return Placement()
+        return Device()
     if here.name == "cupy":
         return here
     (n_rows, width), itemsize = X.shape, here.xp.finfo(dtype).bits // 8
     if backend == "auto" and not (is_host(X) and work.repays_a_gpu(n_rows, width, itemsize)):
         return here
-    if reason := gpu.obstacle():
+    if reason := gpu.why_unavailable():
         fall_back(f'backend="cupy" was asked for, but {reason}', "running on the CPU")
-        return Placement()
+        return Device()
 
-    card, size = Placement(*gpu.current()), (n_rows, X.size * itemsize)
+    card, size = Device(*gpu.current()), (n_rows, X.size * itemsize)
     if card.has_room_for(*size):
         return card
     if backend == "auto":
@@ -104,7 +104,7 @@ def place(X: Array, backend: str, work: Workload, dtype: Any, in_blocks: bool = 
         return card if streams else here
     if in_blocks:
         return card
-    needed, free = _gpu_bytes(*size), gpu.free_bytes(card.device)
+    needed, free = _gpu_bytes(*size), gpu.free_bytes(card.handle)
     raise JobTooLargeError(
         f"This job needs {needed / 1e9:,.1f} GB on the GPU, but {free / 1e9:,.1f} GB is free. "
         'Use float32, fewer rows, or backend="numpy".'

@@ -8,24 +8,24 @@ import numpy as np
 
 from gpuclust._backend import gpu
 from gpuclust._backend.arrays import Array
-from gpuclust._backend.placement import Placement
+from gpuclust._backend.placement import Device
 
 HOST_BLOCK_BYTES = 1 << 26
 _MOST_GPU_BLOCK_BYTES = 1 << 29  # pinned memory is scarce, and larger copies are no faster
 _GPU_SHARE = 16  # two buffers, a screening copy and temporaries, with room to spare
 
 
-def block_bytes(site: Placement) -> int:
-    if site.name != "cupy":
+def block_bytes(device: Device) -> int:
+    if device.name != "cupy":
         return HOST_BLOCK_BYTES
-    return min(gpu.free_bytes(site.device) // _GPU_SHARE, _MOST_GPU_BLOCK_BYTES)
+    return min(gpu.free_bytes(device.handle) // _GPU_SHARE, _MOST_GPU_BLOCK_BYTES)
 
 
-def staged(blocks: Iterable[Array], dtype: Any, site: Placement) -> Iterator[Array]:
+def staged(blocks: Iterable[Array], dtype: Any, device: Device) -> Iterator[Array]:
     """Each is contiguous, in ``dtype``, and valid only until the next is asked for."""
-    if site.name == "cupy":
+    if device.name == "cupy":
         return _overlapped(blocks, dtype)
-    return (site.put(np.require(np.asarray(block), dtype, ["C", "A"])) for block in blocks)
+    return (device.put(np.require(np.asarray(block), dtype, ["C", "A"])) for block in blocks)
 
 
 def _overlapped(blocks: Iterable[Array], dtype: Any) -> Iterator[Array]:

@@ -57,7 +57,9 @@ class Workload(NamedTuple):
             uploads * table_bytes + n_rows * self.results * itemsize
         ) / _BUS_BYTES_PER_SECOND
         seconds += self.passes * (_PASS_SECONDS + table_bytes / _CARD_BYTES_PER_SECOND)
-        if seconds > allowed or gpu.obstacle():  # asked in this order, as importing CuPy is slow
+        if (
+            seconds > allowed or gpu.why_unavailable()
+        ):  # asked in this order, as importing CuPy is slow
             return False
         device = gpu.current()[1]
         if not gpu.runs_triton(device):

@@ -7,7 +7,7 @@ points are close to each other and far from the origin.
 from collections.abc import Callable
 from typing import Any
 
-from gpuclust._backend import Array, as_float64, chunks, namespace, squared_lengths
+from gpuclust._backend import Array, as_float64, chunks, namespace, squared_norms
 
 _TINY_TABLE = 1 << 14
 
@@ -20,13 +20,13 @@ def is_tiny(X: Array, Y: Array) -> bool:
 def all_exact_squares(X: Array, Y: Array) -> Array:
     """The float64 table of squared distances, from differences. Takes n x m x d memory."""
     gaps = as_float64(X)[:, None, :] - as_float64(Y)[None, :, :]
-    return squared_lengths(gaps)
+    return squared_norms(gaps)
 
 
 def exact_squares(X: Array, Y: Array, wanted: Array) -> Array:
     """``all_exact_squares(X, Y)[wanted]``, without computing the other entries."""
     return of_pairs(
-        lambda x, y: squared_lengths(as_float64(x) - y), X, Y, wanted, namespace(X).float64
+        lambda x, y: squared_norms(as_float64(x) - y), X, Y, wanted, namespace(X).float64
     )
 
 

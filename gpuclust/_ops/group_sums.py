@@ -9,14 +9,15 @@ import numpy as np
 from gpuclust._backend import (
     Array,
     as_float64,
-    beside,
     chunks,
     constant,
     dots,
     namespace,
-    squared_lengths,
+    squared_norms,
+    to_device_of,
 )
-from gpuclust._ops.forms import operation, pair_work
+from gpuclust._kernels import cpu, gpu
+from gpuclust._ops.dispatch import operation, pair_work
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,8 @@ def group_sums(
     and only rows whose label differs are read. The order of summation is fixed. The sums are
     on the host if the anchors are. Calls may share a ``memory``, which changes only their speed.
     """
-    table = group_table(X, labels, beside(anchors, X), weights, previous, memory)
-    return GroupSums(beside(table, anchors))
+    table = group_table(X, labels, to_device_of(anchors, X), weights, previous, memory)
+    return GroupSums(to_device_of(table, anchors))
 
 
 def _trial(form: Callable[..., Array], X: Array) -> Array:
@@ -93,6 +94,8 @@ def _trial(form: Callable[..., Array], X: Array) -> Array:
 
 
 @operation(
+    cpu=lambda: cpu.group_sums.group_table,
+    gpu=lambda: gpu.group_sums.group_table,
     work=lambda X, labels, anchors, *_: pair_work(X.shape[0], anchors.shape[0] + 4, X.shape[1]),
     trial=_trial,
 )
@@ -130,5 +133,5 @@ def _one_hot_sums(
         gaps = pick(X, part) - xp.take(anchors, xp.maximum(own, 0), axis=0)
         table[:, :-2] += members @ gaps
         table[:, -2] += xp.sum(members, axis=1)
-        table[:, -1] += members @ squared_lengths(gaps)
+        table[:, -1] += members @ squared_norms(gaps)
     return table

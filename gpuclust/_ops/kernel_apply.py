@@ -10,35 +10,48 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array, as_float64, chunks, namespace
+from gpuclust._kernels import cpu, gpu
 from gpuclust._ops.chunked import by_rows
-from gpuclust._ops.distances import Gauge, distances, gauge_variant
-from gpuclust._ops.forms import operation, pair_work
+from gpuclust._ops.dispatch import operation, pair_work
+from gpuclust._ops.distances import Metric, distances, metric_variant
 
 
 def _work(X: Array, Y: Array, *_: Any) -> int:
     return pair_work(X.shape[0], *Y.shape)
 
 
-def _variant(Y: Array, _: Array, gauge: Gauge) -> tuple[Gauge]:
-    return gauge_variant(gauge)
+def _variant(Y: Array, _: Array, metric: Metric) -> tuple[Metric]:
+    return metric_variant(metric)
 
 
-@operation(_work, lambda form, X, gauge: form(X, X[:70, :], X[70:140, :9], gauge), _variant)
-def kernel_apply(X: Array, Y: Array, V: Array, gauge: Gauge) -> Array:
+@operation(
+    cpu=lambda: cpu.kernel_apply.kernel_apply,
+    gpu=lambda: gpu.kernel_apply.kernel_apply,
+    work=_work,
+    trial=lambda form, X, metric: form(X, X[:70, :], X[70:140, :9], metric),
+    variant=_variant,
+)
+def kernel_apply(X: Array, Y: Array, V: Array, metric: Metric) -> Array:
     """``distances(X, Y, gauge) @ V``, as float64. All three have one dtype."""
     xp = namespace(X)
     product = xp.empty((X.shape[0], V.shape[1]), dtype=xp.float64, device=X.device)
     for part in chunks(X.shape[0], Y.shape[0], X):
-        product[part, :] = as_float64(distances(X[part, :], Y, gauge) @ V)
+        product[part, :] = as_float64(distances(X[part, :], Y, metric) @ V)
     return product
 
 
-def _label_trial(form: Callable[..., Array], X: Array, gauge: Gauge) -> Array:
-    return form(X, X[:100, :], np.array([0, 1, 30, 100]), gauge)
+def _label_trial(form: Callable[..., Array], X: Array, metric: Metric) -> Array:
+    return form(X, X[:100, :], np.array([0, 1, 30, 100]), metric)
 
 
-@operation(_work, _label_trial, _variant)
-def label_reductions(X: Array, Y: Array, starts: Array, gauge: Gauge) -> Array:
+@operation(
+    cpu=lambda: cpu.kernel_apply.label_reductions,
+    gpu=lambda: gpu.kernel_apply.label_reductions,
+    work=_work,
+    trial=_label_trial,
+    variant=_variant,
+)
+def label_reductions(X: Array, Y: Array, starts: Array, metric: Metric) -> Array:
     """For each label and row of X, the sum, least and greatest distance to that label's rows of Y.
 
     Label j has the rows ``starts[j]:starts[j + 1]``, at least one; ``starts`` is on the host. The
@@ -47,7 +60,7 @@ def label_reductions(X: Array, Y: Array, starts: Array, gauge: Gauge) -> Array:
     xp = namespace(X)
     parts = chunks(X.shape[0], Y.shape[0], X)
     return xp.concat(
-        [_reduced_by_label(distances(Y, X[p, :], gauge), starts) for p in parts], axis=2
+        [_reduced_by_label(distances(Y, X[p, :], metric), starts) for p in parts], axis=2
     )
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array, chunks, constant, namespace, require_memory, to_host
+from gpuclust._kernels import cpu
 from gpuclust._kernels.pairing import BLEND, GREATEST, LEAST, Pairing, Triangle
 from gpuclust._ops.chunked import each_chunk
-from gpuclust._ops.forms import operation
+from gpuclust._ops.dispatch import operation
 
 __all__ = ["BLEND", "GREATEST", "LEAST", "Pairing", "Triangle", "merge_in_table", "triangle_of"]
 
@@ -33,7 +34,10 @@ def triangle_of(block: Callable[[slice], Array], count: int, dtype: Any, like: A
     return table
 
 
-@operation(work=lambda cells, *_: cells.size)
+@operation(
+    cpu=lambda: cpu.linkage_table.merge_in_table,
+    work=lambda cells, *_: cells.size,
+)
 def merge_in_table(cells: Array, lines: Array, pairing: Pairing, rule: int) -> tuple[Any, ...]:
     """Combine the distances of merged clusters by ``rule``. The given `Triangle` is spoilt.
 

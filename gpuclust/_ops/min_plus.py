@@ -3,11 +3,15 @@
 import numpy as np
 
 from gpuclust._backend import Array, chunks
-from gpuclust._ops.forms import operation
+from gpuclust._kernels import cpu
+from gpuclust._ops.dispatch import operation
 
 
 # The portable form takes as long for each sum as a matrix product does for many.
-@operation(work=lambda left, right: left.size * right.shape[1] // 4)
+@operation(
+    cpu=lambda: cpu.min_plus.min_plus,
+    work=lambda left, right: left.size * right.shape[1] // 4,
+)
 def min_plus(left: Array, right: Array) -> Array:
     """Entry (i, j) is the least of ``left[i, k] + right[k, j]`` over k. All are float64."""
     parts = chunks(left.shape[0], right.size, left)

@@ -8,15 +8,10 @@ whatever that bound leaves in doubt, so all forms give the same labels.
 from collections.abc import Callable
 from typing import Any
 
-from gpuclust._backend import (
-    Array,
-    central_point,
-    chunks,
-    namespace,
-    squared_lengths,
-)
+from gpuclust._backend import Array, central_point, chunks, namespace, squared_norms
+from gpuclust._kernels import cpu, gpu
+from gpuclust._ops.dispatch import operation, pair_work
 from gpuclust._ops.expansion import all_exact_squares, exact_squares, is_tiny
-from gpuclust._ops.forms import operation, pair_work
 
 
 def _trial(form: Callable[..., Array], X: Array) -> Array:
@@ -26,7 +21,12 @@ def _trial(form: Callable[..., Array], X: Array) -> Array:
     return xp.stack([form(X, centres + move, memory) for move in (0.0, 0.02)])
 
 
-@operation(lambda X, centres, memory=None: pair_work(X.shape[0], *centres.shape), _trial)
+@operation(
+    cpu=lambda: cpu.nearest.nearest,
+    gpu=lambda: gpu.nearest.nearest,
+    work=lambda X, centres, memory=None: pair_work(X.shape[0], *centres.shape),
+    trial=_trial,
+)
 def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> Array:
     """For each row of X (n, d), the int32 index of the nearest row of ``centres`` (k, d).
 
@@ -41,7 +41,7 @@ def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> A
     rounding = (X.shape[1] + 8) * float(limits.eps)  # bounds the error over |x|^2 + |c|^2
     origin = central_point(centres)
     columns = centres - origin
-    column_norms = squared_lengths(columns)
+    column_norms = squared_norms(columns)
     columns = -2 * columns.T
 
     labels = xp.empty(X.shape[0], dtype=xp.int32, device=X.device)
@@ -50,7 +50,7 @@ def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> A
         lowest = rows @ columns
         lowest += (1 - rounding) * column_norms
         best = xp.argmin(lowest, axis=1)
-        slack = 2 * rounding * (squared_lengths(rows) + xp.take(column_norms, best))
+        slack = 2 * rounding * (squared_norms(rows) + xp.take(column_norms, best))
         reach = xp.take_along_axis(lowest, best[:, None], axis=1)
         reach += slack[:, None] + limits.smallest_normal / limits.eps
         # Written so that the NaN and infinities of an overflow rule nothing out.

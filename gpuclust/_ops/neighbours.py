@@ -7,9 +7,10 @@ import array_api_extra as xpx
 import numpy as np
 
 from gpuclust._backend import Array, as_float64, chunks, constant, namespace, to_host
+from gpuclust._kernels import cpu, gpu
 from gpuclust._kernels.rules import Rules
-from gpuclust._ops.distances import Gauge, distances, gauge_variant
-from gpuclust._ops.forms import operation, pair_work
+from gpuclust._ops.dispatch import operation, pair_work
+from gpuclust._ops.distances import Metric, distances, metric_variant
 
 __all__ = ["Rules", "neighbours"]
 
@@ -18,17 +19,23 @@ _PATIENCE = 8
 _MOST_IN_REGISTERS = 64  # beyond which a GPU picks neighbours from a stored tile of distances
 
 
-def _trial(form: Callable[..., Any], X: Array, count: int, gauge: Gauge) -> Array:
+def _trial(form: Callable[..., Any], X: Array, count: int, metric: Metric) -> Array:
     rows = np.arange(X.shape[0], dtype=np.int32)
-    return form(X, rows[::5], count, Rules(gauge, 1.0 + rows % 3, rows // 4))[1]
+    return form(X, rows[::5], count, Rules(metric, 1.0 + rows % 3, rows // 4))[1]
 
 
-def _variant(queries: Array, count: int, rules: Rules, *_: Any) -> tuple[int, Gauge] | None:
+def _variant(queries: Array, count: int, rules: Rules, *_: Any) -> tuple[int, Metric] | None:
     room = max(2, 1 << (count - 1).bit_length())
-    return (room, *gauge_variant(rules.gauge)) if room <= _MOST_IN_REGISTERS else None
+    return (room, *metric_variant(rules.metric)) if room <= _MOST_IN_REGISTERS else None
 
 
-@operation(lambda X, *_: pair_work(X.shape[0], *X.shape) // _PATIENCE, _trial, _variant)
+@operation(
+    cpu=lambda: cpu.neighbours.neighbours,
+    gpu=lambda: gpu.neighbours.neighbours,
+    work=lambda X, *_: pair_work(X.shape[0], *X.shape) // _PATIENCE,
+    trial=_trial,
+    variant=_variant,
+)
 def neighbours(
     X: Array, queries: Array, count: int, rules: Rules, memory: dict[str, Any] | None = None
 ) -> tuple[Array, Array]:
@@ -44,7 +51,7 @@ def neighbours(
     indexes, costs = np.empty((len(queries), count), np.int32), np.empty((len(queries), count))
     for part in chunks(len(queries), n_rows, X):
         own = constant(queries[part], X)
-        table = as_float64(distances(xp.take(X, own, axis=0), X, rules.gauge))
+        table = as_float64(distances(xp.take(X, own, axis=0), X, rules.metric))
         if halves is not None:
             table /= xp.take(halves, own)[:, None] + halves
         table = xp.where(xp.take(groups, own)[:, None] == groups, xp.inf, table)

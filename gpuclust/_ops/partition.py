@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuclust._backend import Array, as_float64, beside, is_host, namespace
+from gpuclust._backend import Array, as_float64, is_host, namespace, to_device_of
 from gpuclust._ops.group_sums import GroupSums, group_sums
 from gpuclust._ops.nearest import nearest
 
@@ -25,7 +25,7 @@ class Partition:
     def labels(self, centres: Array) -> Array:
         """Centres must not be changed in place, as the last answer is kept."""
         if centres is not self._asked:
-            self._answer = nearest(self._X, beside(centres, self._X), self._memory)
+            self._answer = nearest(self._X, to_device_of(centres, self._X), self._memory)
             self._asked = centres
         return self._answer
 
@@ -50,7 +50,7 @@ class Partition:
 
         # As a change from no group, so that only the rows of worn groups are read.
         rows_xp = namespace(labels)
-        strangers = rows_xp.where(rows_xp.take(beside(worn, labels), labels), -1, labels)
+        strangers = rows_xp.where(rows_xp.take(to_device_of(worn, labels), labels), -1, labels)
         fresh = self._sums(labels, centres, strangers).table
         worn = worn[:, None]
         self._anchors = xp.where(worn, centres, self._anchors)

@@ -1,11 +1,6 @@
 """Scatter matrices, and products with them, with no centred copy of all the rows."""
 
-from gpuclust._backend import (
-    Array,
-    as_float64,
-    chunks,
-    namespace,
-)
+from gpuclust._backend import Array, as_float64, chunks, namespace
 from gpuclust._ops.chunked import sum_of_chunks
 
 _GRAM_ROWS = 2048  # fewer would spend the time on adding up d x d matrices

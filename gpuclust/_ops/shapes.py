@@ -19,7 +19,7 @@ _COMPONENTS = {
 
 # Axes of one name must have one length. An argument that is None or a float is not checked.
 SHAPES = {
-    "directions": {"points": _ROWS},
+    "l2_normalize": {"points": _ROWS},
     "distances": {"X": _ROWS, "Y": _OTHER_ROWS},
     "group_table": {
         "X": _ROWS,
@@ -46,8 +46,8 @@ SHAPES = {
         "rules.groups": "n_samples",
         "rules.limits": "n_samples",
     },
-    "on_sphere": {"X": _ROWS, "origin": "n_features + 1"},
-    "paired_squares": {"X": _ROWS, "Y": _CENTRES, "labels": "n_samples"},
+    "cosine_coordinates": {"X": _ROWS, "origin": "n_features + 1"},
+    "paired_squared_distances": {"X": _ROWS, "Y": _CENTRES, "labels": "n_samples"},
     "project": {
         "X": _ROWS,
         "origin": "n_features",

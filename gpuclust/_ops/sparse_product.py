@@ -1,10 +1,14 @@
 """A SciPy sparse matrix times a few float64 columns, on the host."""
 
 from gpuclust._backend import Array
-from gpuclust._ops.forms import operation
+from gpuclust._kernels import cpu
+from gpuclust._ops.dispatch import operation
 
 
-@operation(work=lambda V, matrix: matrix.nnz * V.shape[1] // 8)
+@operation(
+    cpu=lambda: cpu.sparse_product.sparse_product,
+    work=lambda V, matrix: matrix.nnz * V.shape[1] // 8,
+)
 def sparse_product(V: Array, matrix: Array) -> Array:
     """``matrix @ V``, for a matrix in CSR form."""
     return matrix @ V

@@ -23,7 +23,7 @@ def main() -> None:
 def _read(
     path: Path, sep: str | None, decimal: str | None, encoding: str | None, skip: int | None
 ) -> Any:
-    from gpuclust.tables.table import read_table
+    from gpuclust.cli.tables.table import read_table
 
     sep = "\t" if sep in ("tab", "\\t") else sep
     if decimal not in (None, ".", ",") or (sep is not None and len(sep.encode()) != 1):
@@ -69,8 +69,8 @@ def fit(
         if pca is not None and not (0 < pca < 1 or (pca >= 1 and pca.is_integer())):
             raise ValueError(f"--pca must be a count, or a share between 0 and 1, not {pca:g}.")
         from gpuclust.cli import fitting, picture, report
-        from gpuclust.tables import output
-        from gpuclust.tables.model import TableModel
+        from gpuclust.cli.tables import output
+        from gpuclust.cli.tables.model import TableModel
 
         fitting.check_destinations([file], out, plot, save)
         if plot:
@@ -86,7 +86,7 @@ def fit(
         facts, labels, X = fitting.fit(table, model, method, count, target, seed, backend.value)
         facts["left_out"] = left_out
         if out:
-            output.write(output.labelled(table, labels, model.cluster_names_), out)
+            output.write(output.with_labels(table, labels, model.cluster_names_), out)
         if save:
             model.prepare_to_place(X, seed, backend.value)
             gpuclust.save(model, save)
@@ -112,13 +112,13 @@ def predict(
     """Give new rows their clusters. Without --out, print them as CSV."""
     with terminal.one_line_errors():
         from gpuclust.cli import fitting
-        from gpuclust.tables import output
+        from gpuclust.cli.tables import output
 
         fitting.check_destinations([file, model], out)
         loaded, table = gpuclust.load(model), _read(file, sep, decimal, encoding, skip_rows)
         fitted = fitting.as_table_model(loaded, table)
         labels = fitted.label(table, backend.value)
-        rows = output.labelled(table, labels, fitted.cluster_names_)
+        rows = output.with_labels(table, labels, fitted.cluster_names_)
         if out:
             output.write(rows, out)
         else:
@@ -153,8 +153,8 @@ def bench(
     json: Annotated[Path | None, typer.Option(help="Also write the results here.")] = None,
 ) -> None:
     """Time the CPU against the GPU, if there is one."""
-    from gpuclust._bench.runner import compare_backends
-    from gpuclust._bench.tasks import CPU_TASKS, select
+    from gpuclust.cli._bench.runner import compare_backends
+    from gpuclust.cli._bench.tasks import CPU_TASKS, select
 
     try:
         tasks = select(CPU_TASKS, only, quick)

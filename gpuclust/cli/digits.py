@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 from sklearn.datasets import load_digits
 
-from gpuclust.prototypes.kmeans import KMeans
+from gpuclust.cluster.kmeans.estimator import KMeans
 
 
 def cluster_digits(backend: str) -> None:

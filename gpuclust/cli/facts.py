@@ -7,13 +7,13 @@ import numpy as np
 
 from gpuclust import metrics
 from gpuclust._backend import Array
-from gpuclust._checks import as_table
-from gpuclust._rows import ResidentRows
+from gpuclust._core.validation import as_table
+from gpuclust._data import ResidentRows
 from gpuclust.cli.methods import SILHOUETTE_ROWS
+from gpuclust.cli.tables.model import TableModel
+from gpuclust.cli.tables.table import Table
 from gpuclust.metrics.labels import encode
-from gpuclust.selection import sampled_silhouette
-from gpuclust.tables.model import TableModel
-from gpuclust.tables.table import Table
+from gpuclust.model_selection.sweeping import sampled_silhouette
 
 
 def internal_indices(X: Array, labels: Array, seed: int, backend: str) -> dict[str, float | None]:

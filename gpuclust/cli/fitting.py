@@ -10,12 +10,12 @@ import polars as pl
 
 import gpuclust
 from gpuclust._backend import Array
-from gpuclust._files import is_stream
+from gpuclust._core.files import is_stream
 from gpuclust.cli.facts import describe_clusters, external_indices, internal_indices
 from gpuclust.cli.methods import fit_method
-from gpuclust.tables import output
-from gpuclust.tables.model import TableModel
-from gpuclust.tables.table import Table
+from gpuclust.cli.tables import output
+from gpuclust.cli.tables.model import TableModel
+from gpuclust.cli.tables.table import Table
 
 
 def check_destinations(inputs: list[Path], out: Path | None, *others: Path | None) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._files import replacing
-from gpuclust.tables.model import TableModel
-from gpuclust.tables.table import Table
+from gpuclust._core.files import replacing
+from gpuclust.cli.tables.model import TableModel
+from gpuclust.cli.tables.table import Table
 
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 # Matplotlib's own font has no Chinese. Linux, Windows and macOS have these.

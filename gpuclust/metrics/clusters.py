@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array, Workload, as_float64, chunks, constant, to_host
-from gpuclust._checks import count_rows
-from gpuclust._job import Job, start_job
+from gpuclust._core.context import Context, open_context
+from gpuclust._core.validation import count_rows
+from gpuclust._data import Block, Rows
 from gpuclust._ops.group_sums import GroupSums, group_sums
 from gpuclust._ops.kernel_apply import label_reductions, stored_label_reductions
-from gpuclust._rows import Block, Rows
 from gpuclust.metrics.labels import Labels, encode
-from gpuclust.metrics.metric import Metric, check_options, resolve
+from gpuclust.metrics.metric import EmbeddedMetric, check_options, resolve
 from gpuclust.metrics.precomputed import check_distances
 
 _CELLS_AT_ONCE = 1 << 20  # rows times clusters
@@ -36,9 +36,9 @@ class Reductions(NamedTuple):
 
 @dataclass(frozen=True)
 class Clusters:
-    job: Job
+    context: Context
     labels: Labels
-    metric: Metric | None  # None if the rows are distances already
+    metric: EmbeddedMetric | None  # None if the rows are distances already
 
     @property
     def count(self) -> int:
@@ -47,12 +47,12 @@ class Clusters:
     @cached_property
     def rows(self) -> Rows:
         """Their blocks carry the codes of the labels."""
-        return self.job.rows.labelled(self.labels.codes)
+        return self.context.rows.with_labels(self.labels.codes)
 
     @cached_property
     def weights(self) -> Array | None:
         """On the host."""
-        return None if self.job.weights is None else to_host(self.job.weights)
+        return None if self.context.weights is None else to_host(self.context.weights)
 
     def count_weighted(self) -> tuple[int, int]:
         """How many rows and how many clusters have any weight."""
@@ -81,29 +81,29 @@ class Clusters:
             codes = codes[rows]
         members[codes] = rows
         anchors = as_float64(self.rows.take(members))
-        sums = self.rows.fold(_sums_by_label, anchors)
+        sums = self.rows.map_reduce(_sums_by_label, anchors)
         steps = sums.mean_offsets()
         return anchors + steps, sums.shifted(steps)
 
     def reductions(self, onward: bool) -> Iterator[Reductions]:
         """With ``onward``, rows need not meet the clusters before their own, which saves half."""
-        job, xp = self.job, self.job.site.xp
+        context, xp = self.context, self.context.device.xp
         order = np.argsort(self.labels.codes, kind="stable")
         codes, starts = self.labels.codes[order], np.r_[0, np.cumsum(self.labels.sizes)]
-        indexes = constant(order, job.X)
+        indexes = constant(order, context.X)
         if self.metric:
-            dtype = job.X.dtype if job.suits_float32 else xp.float64
-            points = xp.take(self.metric.embed(job.X, dtype), indexes, axis=0)
+            dtype = context.X.dtype if context.suits_float32() else xp.float64
+            points = xp.take(self.metric.embed(context.X, dtype), indexes, axis=0)
         least = max(_CELLS_AT_ONCE // max(self.count, 256), _LEAST_ROWS_AT_ONCE)
-        for part in chunks(len(order), 2 * max(self.count, 256), job.X, least):
+        for part in chunks(len(order), 2 * max(self.count, 256), context.X, least):
             first = int(codes[part.start]) * onward
             skipped, bounds = int(starts[first]), starts[first:] - starts[first]
             if self.metric:
                 found = label_reductions(
-                    points[part, :], points[skipped:, :], bounds, self.metric.gauge
+                    points[part, :], points[skipped:, :], bounds, self.metric.base_metric
                 )
             else:
-                found = stored_label_reductions(job.X, indexes[part], indexes[skipped:], bounds)
+                found = stored_label_reductions(context.X, indexes[part], indexes[skipped:], bounds)
                 found = xp.maximum(found, 0.0)  # the table may have rounding below 0
             clusters = xp.arange(first, self.count, dtype=xp.int32, device=found.device)
             own = clusters[:, None] == constant(codes[part], found)
@@ -124,17 +124,19 @@ def open_clusters(
 ) -> Iterator[Clusters]:
     is_stored = isinstance(metric, str) and metric == "precomputed"
     work = Workload("pairs", count_rows(X) if all_pairs and not is_stored else 1)
-    with start_job(X, backend, work, sample_weight=sample_weight, in_blocks=not all_pairs) as job:
-        encoded = encode(labels, "labels", job.rows.shape[0])
+    with open_context(
+        X, backend, work, sample_weight=sample_weight, in_blocks=not all_pairs
+    ) as context:
+        encoded = encode(labels, "labels", context.rows.shape[0])
         if all_pairs and is_stored:
             check_options(metric, p, VI)
-            check_distances(job.X)
-            yield Clusters(job, encoded, None)
+            check_distances(context.X)
+            yield Clusters(context, encoded, None)
         else:
             # A metric needs all the rows only to learn their covariance.
             learns = all_pairs or metric == "mahalanobis"
-            table = job.X if learns else job.rows.take(np.zeros(1, np.int64))
-            yield Clusters(job, encoded, resolve(metric, [table], p, VI))
+            table = context.X if learns else context.rows.take(np.zeros(1, np.int64))
+            yield Clusters(context, encoded, resolve(metric, [table], p, VI))
 
 
 def _sums_by_label(block: Block, anchors: Array) -> GroupSums:

@@ -8,31 +8,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, as_float64, chunks, namespace, squared_lengths
+from gpuclust._backend import Array, as_float64, chunks, namespace, squared_norms
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.distances import distances, finished
 from gpuclust._ops.expansion import exact_squares, of_pairs
-from gpuclust.metrics.metric import Metric
+from gpuclust.metrics.metric import EmbeddedMetric
 
 # A squared distance below this share of |x|^2 feels the rounding of x, by its bits.
 _FELT_SHARES = {32: 2.0**-12, 64: 2.0**-40}
 
 
 class Embedded(NamedTuple):
-    metric: Metric
+    metric: EmbeddedMetric
     rows: Array
     points: Array
 
     @classmethod
     @np.errstate(over="ignore")  # entries that this spoils are mended
-    def of(cls, rows: Array, metric: Metric, dtype: Any) -> "Embedded":
+    def of(cls, rows: Array, metric: EmbeddedMetric, dtype: Any) -> "Embedded":
         return cls(metric, rows, metric.embed(rows, dtype))
 
     def at(self, part: slice) -> "Embedded":
         return Embedded(self.metric, self.rows[part, :], self.points[part, :])
 
     def distances_to(self, others: "Embedded") -> Array:
-        table = distances(self.points, others.points, self.metric.gauge)
+        table = distances(self.points, others.points, self.metric.base_metric)
         if self.metric.change:
             parts = chunks(table.shape[0], (table.shape[1] + self.rows.shape[1]) // 8, table)
             each_chunk(lambda part: self._mend(table, part, others), parts, table)
@@ -40,9 +40,9 @@ class Embedded(NamedTuple):
 
     @np.errstate(over="ignore")
     def _mend(self, table: Array, part: slice, others: "Embedded") -> None:
-        xp, entries, gauge = namespace(table), table[part, :], self.metric.gauge
+        xp, entries, base_metric = namespace(table), table[part, :], self.metric.base_metric
         share = _FELT_SHARES[xp.finfo(table.dtype).bits]
-        floors = finished(share * squared_lengths(self.points[part, :]), gauge)
+        floors = finished(share * squared_norms(self.points[part, :]), base_metric)
         spoilt = ~(entries >= floors[:, None])  # with the NaN of coordinates that overflowed
         # The zeros on the diagonal are right, unless their row overflowed.
         diagonal = xp.count_nonzero((floors > 0) & (floors < xp.inf)) if others is self else 0
@@ -62,7 +62,7 @@ class Embedded(NamedTuple):
             X, Y = xp.take(self.rows[part, :], i, axis=0), xp.take(others.rows, j, axis=0)
             wanted = xp.take(xp.take(spoilt, j, axis=1), i, axis=0)
             squares = self._exact_squares(X, Y, wanted)
-            entries[spoilt] = xp.astype(finished(squares, gauge), table.dtype)
+            entries[spoilt] = xp.astype(finished(squares, base_metric), table.dtype)
         table[part, :] = entries
 
     def _exact_squares(self, X: Array, Y: Array, wanted: Array) -> Array:
@@ -71,11 +71,11 @@ class Embedded(NamedTuple):
         if root is None:
             return squares
         # A linear change spreads the rounding of an extreme value, which differences can cancel.
-        floors = _FELT_SHARES[64] * squared_lengths(points)
+        floors = _FELT_SHARES[64] * squared_norms(points)
         felt = squares < xp.broadcast_to(floors[:, None], wanted.shape)[wanted]
         again = xp.zeros_like(wanted)
         again[wanted] = felt
         squares[felt] = of_pairs(
-            lambda x, y: squared_lengths((as_float64(x) - y) @ root), X, Y, again, xp.float64
+            lambda x, y: squared_norms((as_float64(x) - y) @ root), X, Y, again, xp.float64
         )
         return squares

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._checks import one_of
+from gpuclust._core.validation import check_option
 from gpuclust.metrics.labels import Labels, encode
 
 _AVERAGES = {
@@ -92,7 +92,7 @@ def normalized_mutual_info_score(
     labels_true: Any, labels_pred: Any, *, average_method: str = "arithmetic"
 ) -> float:
     """Mutual information over the "arithmetic", "geometric", "min" or "max" of the entropies."""
-    average: Any = _AVERAGES[one_of("average_method", average_method, _AVERAGES)]
+    average: Any = _AVERAGES[check_option("average_method", average_method, _AVERAGES)]
     classes, clusters = _both(labels_true, labels_pred)
     (rows, columns, sizes), n = _Overlaps.of(classes, clusters), len(classes.codes)
     if len(sizes) == len(classes.sizes) == len(clusters.sizes):

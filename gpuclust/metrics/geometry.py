@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust._backend import Array, chunks, constant, read, require_memory, to_host
-from gpuclust._checks import one_of
-from gpuclust._ops.distances import Gauge, distances, paired_distances
-from gpuclust._rows import Block
+from gpuclust._backend import Array, chunks, constant, read_scalars, require_memory, to_host
+from gpuclust._core.validation import check_option
+from gpuclust._data import Block
+from gpuclust._ops.distances import Metric, distances, paired_distances
 from gpuclust.metrics.clusters import Clusters, open_clusters
 
 
@@ -33,14 +33,14 @@ def cluster_geometry(
 ) -> ClusterGeometry:
     """Measure each cluster and each pair of them. ``metric`` is one of `pairwise_distances`."""
     with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
-        job, count = clusters.job, clusters.count
+        context, count = clusters.context, clusters.count
         advice = "dunn_score and davies_bouldin_score need no such table."
-        require_memory(24 * count**2, job.X, f"The geometry of {count:,} clusters", advice)
-        centres, gauge = _centres(clusters)
+        require_memory(24 * count**2, context.X, f"The geometry of {count:,} clusters", advice)
+        centres, base_metric = _centres(clusters)
         gaps = np.full((count, count), np.inf)
         mean, diameter, _ = _measure_pairs(clusters, gaps)
-        parts = mean, diameter, np.minimum(gaps, gaps.T), distances(centres, centres, gauge)
-        return ClusterGeometry(clusters.labels.names, *map(job.give, parts))
+        parts = mean, diameter, np.minimum(gaps, gaps.T), distances(centres, centres, base_metric)
+        return ClusterGeometry(clusters.labels.names, *map(context.to_output, parts))
 
 
 def dunn_score(
@@ -77,10 +77,10 @@ def davies_bouldin_score(
     The spread s is the mean distance to the centre ("centroid", as in scikit-learn) or between the
     cluster's rows ("pairwise"). Clusters with the same centre give infinity.
     """
-    all_pairs = one_of("spread", spread, ("centroid", "pairwise")) == "pairwise"
+    all_pairs = check_option("spread", spread, ("centroid", "pairwise")) == "pairwise"
     with open_clusters(X, labels, backend, metric, all_pairs=all_pairs, p=p, VI=VI) as clusters:
         clusters.require_several("the Davies-Bouldin index")
-        (centres, gauge), xp = _centres(clusters), clusters.job.site.xp
+        (centres, base_metric), xp = _centres(clusters), clusters.context.device.xp
         spreads = _measure_pairs(clusters)[0] if all_pairs else _radii(clusters, centres)
         spreads, indexes = (
             constant(spreads, centres),
@@ -88,28 +88,31 @@ def davies_bouldin_score(
         )
         worst = []
         for part in chunks(clusters.count, clusters.count, centres):
-            apart = distances(centres[part, :], centres, gauge)
+            apart = distances(centres[part, :], centres, base_metric)
             ratios = (spreads[part][:, None] + spreads) / xp.where(apart > 0, apart, 1.0)
             ratios = xp.where(apart > 0, ratios, xp.inf)
             worst.append(xp.max(xp.where(indexes[part][:, None] == indexes, 0.0, ratios), axis=1))
-        return read(xp.mean(xp.concat(worst)))[0]
+        return read_scalars(xp.mean(xp.concat(worst)))[0]
 
 
-def _centres(clusters: Clusters) -> tuple[Array, Gauge]:
+def _centres(clusters: Clusters) -> tuple[Array, Metric]:
     """The means in the metric's coordinates, and its gauge."""
     if clusters.metric is None:
         raise ValueError('metric="precomputed" gives no centres. Pass the rows themselves.')
-    return clusters.metric.embed(clusters.means()[0]), clusters.metric.gauge
+    return clusters.metric.embed(clusters.means()[0]), clusters.metric.base_metric
 
 
 def _radii(clusters: Clusters, centres: Array) -> Array:
     assert clusters.metric
-    rows = clusters.rows.changed(clusters.metric.embed)
-    return rows.fold(_distance_totals, centres, clusters.metric.gauge) / clusters.labels.sizes
+    rows = clusters.rows.transformed(clusters.metric.embed)
+    return (
+        rows.map_reduce(_distance_totals, centres, clusters.metric.base_metric)
+        / clusters.labels.sizes
+    )
 
 
-def _distance_totals(block: Block, centres: Array, gauge: Gauge) -> Array:
-    lengths = to_host(paired_distances(block.X, centres, block.labels, gauge))
+def _distance_totals(block: Block, centres: Array, base_metric: Metric) -> Array:
+    lengths = to_host(paired_distances(block.X, centres, block.labels, base_metric))
     return np.bincount(to_host(block.labels), lengths, centres.shape[0])
 
 
@@ -118,13 +121,13 @@ def _measure_pairs(clusters: Clusters, gaps: Array | None = None) -> tuple[Array
 
     Lowers at least the upper triangle of ``gaps`` to those between each two.
     """
-    xp, sizes = clusters.job.site.xp, clusters.labels.sizes.astype(float)
+    xp, sizes = clusters.context.device.xp, clusters.labels.sizes.astype(float)
     totals, diameters, gap = np.zeros(clusters.count), np.zeros(clusters.count), math.inf
     for found in clusters.reductions(onward=True):
         within = [xp.sum(xp.where(found.own, x, 0.0), axis=0) for x in (found.sums, found.most)]
         np.add.at(totals, found.codes, to_host(within[0]))
         np.maximum.at(diameters, found.codes, to_host(within[1]))
-        gap = min(gap, *read(xp.min(xp.where(found.own, xp.inf, found.least))))
+        gap = min(gap, *read_scalars(xp.min(xp.where(found.own, xp.inf, found.least))))
         if gaps is not None:
             present, starts = np.unique(found.codes, return_index=True)
             least = np.minimum.reduceat(to_host(found.least), starts, axis=1).T

@@ -10,26 +10,26 @@ import numpy as np
 from gpuclust._backend import (
     Array,
     as_float64,
-    beside,
     central_point,
     constant,
     namespace,
     safe_origin,
+    to_device_of,
     to_host,
 )
-from gpuclust._checks import one_of, real_number, shaped
+from gpuclust._core.validation import check_option, check_real, check_shape
+from gpuclust._data import Block
+from gpuclust._data.summary import overall_sums
 from gpuclust._ops.chunked import by_rows
-from gpuclust._ops.distances import EUCLIDEAN, Gauge
+from gpuclust._ops.distances import EUCLIDEAN, Metric
+from gpuclust._ops.normalize import cosine_coordinates
 from gpuclust._ops.scatter import scatter
-from gpuclust._ops.sphere import on_sphere
-from gpuclust._rows import Block
-from gpuclust._rows.summary import overall_sums
 
-_MANHATTAN, _CHEBYSHEV = Gauge("absolute"), Gauge("maximum")
+_MANHATTAN, _CHEBYSHEV = Metric("absolute"), Metric("maximum")
 _PLAIN = {
     "euclidean": EUCLIDEAN,
     "l2": EUCLIDEAN,
-    "sqeuclidean": Gauge("squares"),
+    "sqeuclidean": Metric("squares"),
     "manhattan": _MANHATTAN,
     "cityblock": _MANHATTAN,
     "l1": _MANHATTAN,
@@ -38,8 +38,8 @@ _PLAIN = {
 NAMES = (*_PLAIN, "minkowski", "cosine", "correlation", "mahalanobis", "hamming")
 
 
-class Metric(NamedTuple):
-    gauge: Gauge
+class EmbeddedMetric(NamedTuple):
+    base_metric: Metric
     change: Callable[[Array, Any], Array] | None = None  # works in float64, and gives that dtype
     root: Array | None = None  # if the change is linear, the float64 matrix that it multiplies by
 
@@ -56,37 +56,41 @@ def check_options(name: str, p: float | None, VI: Any) -> None:
             raise ValueError(f'{option} belongs to metric="{owner}", not to {name!r}.')
 
 
-def resolve(name: str, tables: list[Array], p: float | None = None, VI: Any = None) -> Metric:
+def resolve(
+    name: str, tables: list[Array], p: float | None = None, VI: Any = None
+) -> EmbeddedMetric:
     """The metric called ``name``, for the rows of ``tables``."""
-    one_of("metric", name, NAMES)
+    check_option("metric", name, NAMES)
     check_options(name, p, VI)
     if name in _PLAIN:
-        return Metric(_PLAIN[name])
+        return EmbeddedMetric(_PLAIN[name])
     if name == "hamming":
-        return Metric(Gauge("unequal", scale=1 / tables[0].shape[1]))
+        return EmbeddedMetric(Metric("unequal", scale=1 / tables[0].shape[1]))
     if name == "minkowski":
-        p = 2 if p is None else p if p == math.inf else real_number("p", p, least=0.125)
-        return Metric(
-            {1: _MANHATTAN, 2: EUCLIDEAN, math.inf: _CHEBYSHEV}.get(p, Gauge("power", p=p))
+        p = 2 if p is None else p if p == math.inf else check_real("p", p, least=0.125)
+        return EmbeddedMetric(
+            {1: _MANHATTAN, 2: EUCLIDEAN, math.inf: _CHEBYSHEV}.get(p, Metric("power", p=p))
         )
     if name == "mahalanobis":
         origin = as_float64(safe_origin(tables[0]))
         root = constant(_precision_root(tables, origin, VI), origin)
-        return Metric(EUCLIDEAN, partial(by_rows, lambda X: (X - origin) @ root), root)
+        return EmbeddedMetric(EUCLIDEAN, partial(by_rows, lambda X: (X - origin) @ root), root)
     origin = as_float64(central_point(tables[0]))
     # Between unit vectors, 1 - cos is half the squared distance, which does not cancel.
-    form = on_sphere if name == "cosine" else _centred_on_sphere
+    form = cosine_coordinates if name == "cosine" else _centred_on_sphere
     lift = partial(form, job_values=sum(table.size for table in tables))
     xp = namespace(origin)
     nowhere = xp.zeros(origin.shape[0] + 1, dtype=xp.float64, device=origin.device)
     pole = lift(origin[None, :], nowhere, xp.float64)[0, :]
-    return Metric(Gauge("squares", scale=0.5), lambda X, dtype: lift(X, beside(pole, X), dtype))
+    return EmbeddedMetric(
+        Metric("squares", scale=0.5), lambda X, dtype: lift(X, to_device_of(pole, X), dtype)
+    )
 
 
 def _centred_on_sphere(X: Array, origin: Array, dtype: Any, job_values: int) -> Array:
     def lifted(rows: Array) -> Array:
         rows = rows - as_float64(rows[:, :1])
-        return on_sphere(
+        return cosine_coordinates(
             rows - namespace(X).mean(rows, axis=1, keepdims=True), origin, dtype, job_values
         )
 
@@ -104,7 +108,7 @@ def _precision_root(tables: list[Array], origin: Array, VI: Any) -> Array:
             count - 1, 1
         )
     else:
-        matrix = shaped("VI", VI, (width, width))
+        matrix = check_shape("VI", VI, (width, width))
     scales = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
     values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(scales, scales))
     if VI is not None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuclust._backend import Array, chunks, namespace, read, to_host
+from gpuclust._backend import Array, chunks, namespace, read_scalars, to_host
 from gpuclust._ops.chunked import by_rows, each_chunk
 
 _LEAST_BLOCK = 128
@@ -42,7 +42,7 @@ def check_distances(table: Array) -> float:
     """Gives the least entry, which may be below 0 by rounding."""
     xp = namespace(table)
     check_square(table)
-    (least, _), (diagonal,) = _extremes(table), read(xp.max(xp.linalg.diagonal(table)))
+    (least, _), (diagonal,) = _extremes(table), read_scalars(xp.max(xp.linalg.diagonal(table)))
     if not is_rounding(max(-least, diagonal), table):
         raise ValueError(
             "A precomputed table of distances must not be negative, and must have zeros on its "
@@ -59,9 +59,9 @@ def check_symmetric(table: Array) -> None:
     def check(part: slice) -> None:
         lower = table[part.start :, part]
         differences = xp.abs(lower - table[part, part.start :].T)
-        if read(xp.max(differences))[0] <= tolerance * scale:
+        if read_scalars(xp.max(differences))[0] <= tolerance * scale:
             return
-        if read(xp.any(differences > tolerance * xp.maximum(xp.abs(lower), scale)))[0]:
+        if read_scalars(xp.any(differences > tolerance * xp.maximum(xp.abs(lower), scale)))[0]:
             raise ValueError(_LOPSIDED)
 
     each_chunk(check, chunks(table.shape[0], table.shape[0], table, _LEAST_BLOCK), table)
@@ -80,7 +80,7 @@ def _extremes(table: Array) -> list[float]:
         table,
         table.dtype,
     )
-    return read(xp.min(ends), xp.max(ends))
+    return read_scalars(xp.min(ends), xp.max(ends))
 
 
 def check_square(table: Array) -> None:

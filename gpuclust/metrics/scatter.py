@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgejsv
 
-from gpuclust._backend import Array, namespace, read, require_memory, to_host
+from gpuclust._backend import Array, namespace, read_scalars, require_memory, to_host
+from gpuclust._data import Block
 from gpuclust._ops.scatter import scatter
-from gpuclust._rows import Block
 from gpuclust.metrics.clusters import Clusters, open_clusters
 
 _SINGULAR = 1e-12  # as an eigenvalue of the correlations within clusters
@@ -38,7 +38,9 @@ def scatter_matrices(
     """The (d, d) float64 sums of squares within clusters, between them, and in all."""
     with open_clusters(X, labels, backend, sample_weight=sample_weight) as clusters:
         within, between, *_ = _scatter_of(clusters)
-        return ScatterMatrices(*map(clusters.job.give, (within, between, within + between)))
+        return ScatterMatrices(
+            *map(clusters.context.to_output, (within, between, within + between))
+        )
 
 
 def scatter_criteria(
@@ -85,9 +87,11 @@ def calinski_harabasz_score(
     """
     with open_clusters(X, labels, backend, sample_weight=sample_weight) as clusters:
         clusters.require_several("the Calinski-Harabasz index")
-        (means, sums), xp = clusters.means(), clusters.job.site.xp
+        (means, sums), xp = clusters.means(), clusters.context.device.xp
         offsets = _weighted_offsets(means, sums.weights)
-        within, between, n = read(xp.sum(sums.squares), xp.sum(offsets**2), xp.sum(sums.weights))
+        within, between, n = read_scalars(
+            xp.sum(sums.squares), xp.sum(offsets**2), xp.sum(sums.weights)
+        )
     ratio = between and (between / within if within > 0 else math.inf)
     _, n_clusters = clusters.count_weighted()
     return ratio * (n - n_clusters) / (n_clusters - 1)
@@ -135,7 +139,12 @@ def _scatter_of(clusters: Clusters) -> tuple[Array, Array, Array, Array]:
     require_memory(32 * width**2, X, f"The scatter of {width:,} columns", "Use fewer columns.")
     means, sums = clusters.means()
     offsets = _weighted_offsets(means, sums.weights)
-    return clusters.rows.fold(_scatter_within, means), offsets.T @ offsets, means, sums.weights
+    return (
+        clusters.rows.map_reduce(_scatter_within, means),
+        offsets.T @ offsets,
+        means,
+        sums.weights,
+    )
 
 
 def _scatter_within(block: Block, means: Array) -> Array:

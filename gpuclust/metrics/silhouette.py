@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuclust._backend import Array, Placement, constant, namespace, read
-from gpuclust._checks import Seed, as_table, whole_number
+from gpuclust._backend import Array, Device, constant, namespace, read_scalars
+from gpuclust._core.validation import Seed, as_table, check_integer
 from gpuclust.metrics.clusters import Clusters, open_clusters
 from gpuclust.metrics.labels import encode
 from gpuclust.metrics.precomputed import check_square
@@ -28,7 +28,7 @@ def silhouette_samples(
     or ``VI``, or "precomputed".
     """
     with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
-        return clusters.job.give(clusters.job.take(_widths(clusters)))
+        return clusters.context.to_output(clusters.context.to_device(_widths(clusters)))
 
 
 def silhouette_score(
@@ -53,18 +53,18 @@ def silhouette_score(
         codes, xp = encode(labels, "labels", X.shape[0]).codes, namespace(X)
         is_generator = isinstance(random_state, np.random.Generator)
         rng: Any = random_state if is_generator else check_random_state(random_state)
-        chosen = rng.permutation(len(codes))[: whole_number("sample_size", sample_size)]
-        with Placement.of(X).active():
+        chosen = rng.permutation(len(codes))[: check_integer("sample_size", sample_size)]
+        with Device.of(X).active():
             X, labels = xp.take(X, constant(chosen, X), axis=0), codes[chosen]
             if metric == "precomputed":
                 X = xp.take(X, constant(chosen, X), axis=1)
     with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
-        return read(clusters.job.site.xp.mean(_widths(clusters)))[0]
+        return read_scalars(clusters.context.device.xp.mean(_widths(clusters)))[0]
 
 
 def _widths(clusters: Clusters) -> Array:
     clusters.require_several("the silhouette")
-    X, sizes = clusters.job.X, clusters.labels.sizes.astype(float)
+    X, sizes = clusters.context.X, clusters.labels.sizes.astype(float)
     xp, widths, order = namespace(X), [], []
     for found in clusters.reductions(onward=False):
         others = constant(sizes[found.codes] - 1, X)

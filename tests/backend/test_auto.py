@@ -33,8 +33,8 @@ def moves(monkeypatch):
         return choice.value.args[0]
 
     monkeypatch.setattr(gpu, "obstacle", lambda: None)
-    monkeypatch.setattr("gpuclust._job.as_table", lambda X: X)
-    monkeypatch.setattr("gpuclust._rows.sources.free_host_bytes", lambda: 2**60)
+    monkeypatch.setattr("gpuclust._core.context.as_table", lambda X: X)
+    monkeypatch.setattr("gpuclust._data.sources.free_host_bytes", lambda: 2**60)
     for module in ("_job", "_rows.sources"):
         monkeypatch.setattr(f"gpuclust.{module}.place", stop_at_the_choice)
     return moves

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpuclust import GaussianMixture, KMeans
 from gpuclust._backend import serial_blas, thread_count
-from gpuclust.mixtures import covariances
+from gpuclust.mixture import covariances
 from tests.support import hard_table
 
 

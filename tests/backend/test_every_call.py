@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 import gpuclust
 from gpuclust import metrics
-from gpuclust._backend import Placement, gpu, staging
-from gpuclust._bench import runner, timing
-from gpuclust._bench.tasks import GPU_TASKS
+from gpuclust._backend import Device, gpu, staging
+from gpuclust.cli._bench import runner, timing
+from gpuclust.cli._bench.tasks import GPU_TASKS
 from tests.support import blobs, host
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*had not converged")]
@@ -74,8 +74,8 @@ FUNCTIONS = {
     ]
 )
 def move(request, monkeypatch):
-    if gpu.obstacle():
-        pytest.skip(gpu.obstacle())
+    if gpu.why_unavailable():
+        pytest.skip(gpu.why_unavailable())
     import cupy
 
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
@@ -84,9 +84,9 @@ def move(request, monkeypatch):
     monkeypatch.setattr(gpu, "has_triton", lambda: False)
     if request.param == "streamed":
         monkeypatch.setattr(staging, "block_bytes", lambda site: 1500)
-        monkeypatch.setattr("gpuclust._rows.sources.MOST_RESIDENT_FILE_BYTES", 0)
+        monkeypatch.setattr("gpuclust._data.sources.MOST_RESIDENT_FILE_BYTES", 0)
         return lambda rows: rows.view(np.memmap)
-    last = Placement(gpu.current()[0], cupy.cuda.Device(len(gpu.describe()) - 1))
+    last = Device(gpu.current()[0], cupy.cuda.Device(len(gpu.describe()) - 1))
     return np.asarray if request.param == "host" else lambda rows: last.put(rows.T.copy()).T
 
 
@@ -95,7 +95,7 @@ def assert_same(got, want, given):
         for pair in zip(got, want, strict=True):
             assert_same(*pair, given)
     elif isinstance(want, np.ndarray):
-        assert Placement.of(got) == Placement.of(given)
+        assert Device.of(got) == Device.of(given)
         assert_allclose(host(got), want, rtol=1e-3, atol=1e-3 * np.abs(want).max())
     else:
         assert got == pytest.approx(want, rel=1e-3)

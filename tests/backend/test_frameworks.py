@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import gpuclust
 from gpuclust import metrics
-from gpuclust._backend import Placement, gpu
+from gpuclust._backend import Device, gpu
 from tests.support import OptionalModule, assert_same_partition, blobs, host
 
 torch, jnp, ml_dtypes = map(OptionalModule, ("torch", "jax.numpy", "ml_dtypes"))
@@ -63,9 +63,9 @@ def test_labels(form):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(gpu.obstacle()), reason="needs a GPU")
+@pytest.mark.skipif(bool(gpu.why_unavailable()), reason="needs a GPU")
 def test_bfloat16_in_cupy():
     model = gpuclust.KMeans(3, algorithm="lloyd", **SEEDED)
-    model.fit(Placement(*gpu.current()).put(X.astype(ml_dtypes.bfloat16)))
+    model.fit(Device(*gpu.current()).put(X.astype(ml_dtypes.bfloat16)))
     assert model.cluster_centers_.dtype == np.float32
     assert_same_partition(model.labels_, TRUTH)

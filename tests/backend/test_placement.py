@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import AgglomerativeClustering, BackendFallbackWarning, JobTooLargeError, KMeans
-from gpuclust._backend import Placement, Workload, gpu
+from gpuclust._backend import Device, Workload, gpu
 from tests.support import hard_table, host
 
 X = hard_table("plain", (200, 4), np.float32)
@@ -32,7 +32,7 @@ def test_results_come_back_where_the_input_was(backend):
         model.predict(on_device),
         model.transform(on_device),
     )
-    assert all(Placement.of(result) == backend for result in results)
+    assert all(Device.of(result) == backend for result in results)
 
 
 def test_a_model_predicts_on_another_backend(backend):
@@ -45,7 +45,7 @@ def test_a_model_predicts_on_another_backend(backend):
 def test_numpy_can_be_asked_for(backend):
     model = KMeans(3, backend="numpy").fit(backend.put(X))
     assert model.backend_ == "numpy"
-    assert Placement.of(model.labels_) == backend
+    assert Device.of(model.labels_) == backend
 
 
 def test_float64_centres_keep_their_digits_for_float32_rows(backend):

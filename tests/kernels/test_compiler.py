@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 
 from gpuclust import metrics
 from gpuclust._kernels.cpu import cache, compiler, distances, failure
-from gpuclust._ops import forms
+from gpuclust._ops import dispatch
 from gpuclust.exceptions import BackendFallbackWarning
 from tests.support import hard_table
 
@@ -101,7 +101,7 @@ def broken_kernel(monkeypatch):
     unbuilt = compiler.kernel(lambda *arguments: None)
     monkeypatch.setattr(distances, "_fill_table", unbuilt)
     monkeypatch.setattr(Dispatcher, "compile", fail)
-    monkeypatch.setattr(forms, "_unbuildable", set())
+    monkeypatch.setattr(dispatch, "_unbuildable", set())
     monkeypatch.setattr(failure, "_failures", itertools.count())
     monkeypatch.delenv("GPUCLUST_STRICT", raising=False)
 

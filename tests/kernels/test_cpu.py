@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 
 import gpuclust
 from gpuclust import FuzzyCMeans, GaussianMixture, KMeans
-from gpuclust._bench.timing import peak_bytes
 from gpuclust._kernels.cpu import threads
+from gpuclust.cli._bench.timing import peak_bytes
 from tests.support import hard_table
 
 
@@ -146,11 +146,9 @@ print(gpuclust.KMeans(3).fit(X).kernels_, "numba" in sys.modules)
 def test_editing_any_helper_renames_the_cached_kernels(tmp_path):
     package = tmp_path / "gpuclust"
     shutil.copytree(Path(gpuclust.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
-    program = (
-        "from gpuclust._kernels.cpu.bounded_search import _search; print(_search.__qualname__)"
-    )
+    program = "from gpuclust._kernels.cpu.search.bounded_search import _search; print(_search.__qualname__)"
     before = run_python(program, cwd=tmp_path)
-    with (package / "_kernels/cpu/simd.py").open("a") as helper:
+    with (package / "_kernels/cpu/vector/simd.py").open("a") as helper:
         helper.write("\n")
     assert run_python(program, cwd=tmp_path) != before
 

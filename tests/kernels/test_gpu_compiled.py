@@ -14,18 +14,19 @@ triton = pytest.importorskip("triton")
 from gpuclust._kernels.gpu import (  # noqa: E402
     compiler,
     distances,
-    gauges,
     group_sums,
     kernel_apply,
     launcher,
+    metrics,
     nearest,
     neighbours,
     proofs,
     soft_sums,
 )
-from gpuclust._ops.distances import Gauge  # noqa: E402
+from gpuclust._ops.distances import Metric  # noqa: E402
 from gpuclust._ops.neighbours import Rules  # noqa: E402
-from gpuclust._ops.soft_sums import Components, Squares  # noqa: E402
+from gpuclust._ops.soft_sums import Components, SecondMoments  # noqa: E402
+from tests.support import assignment_rule  # noqa: E402
 
 pytestmark = pytest.mark.compiles
 CONSUMER_SHARED_BYTES = 99 * 1024
@@ -76,7 +77,7 @@ def binaries(request, monkeypatch):
 
     monkeypatch.setattr(launcher, "build", build)
     monkeypatch.setattr(launcher, "_runners", {})
-    for module in (distances, gauges, group_sums, kernel_apply, nearest, neighbours, soft_sums):
+    for module in (distances, metrics, group_sums, kernel_apply, nearest, neighbours, soft_sums):
         monkeypatch.setattr(module, "launch", mock_launch, raising=False)
         monkeypatch.setattr(module, "ready", np.ascontiguousarray)
     with np.errstate(all="ignore"):  # the mock leaves outputs unwritten
@@ -114,12 +115,14 @@ def test_nearest(binaries, X):
     assert_sound(binaries, 4 + is_wide, on_tensor_cores=["screen"] * is_wide)
 
 
-@pytest.mark.parametrize("gauge", [Gauge(finish="decay"), Gauge("power", p=3), Gauge("unequal")])
-def test_other_gauges_and_reductions(binaries, gauge, dtype):
+@pytest.mark.parametrize(
+    "metric", [Metric(finish="decay"), Metric("power", p=3), Metric("unequal")]
+)
+def test_other_gauges_and_reductions(binaries, metric, dtype):
     X = np.ones((300, 37), dtype)
-    distances.distances(X, X[:9], gauge)
-    kernel_apply.kernel_apply(X, X[:9], X[:9], gauge)
-    kernel_apply.label_reductions(X, X[:9], np.array([0, 4, 9]), gauge)
+    distances.distances(X, X[:9], metric)
+    kernel_apply.kernel_apply(X, X[:9], X[:9], metric)
+    kernel_apply.label_reductions(X, X[:9], np.array([0, 4, 9]), metric)
     assert_sound(binaries, 3, on_tensor_cores=["_multiply"])
 
 
@@ -131,7 +134,7 @@ def test_neighbours(binaries, count, dtype):
 
 def test_distances(binaries, X):
     distances.distances(X, X[:9])
-    distances.paired_squares(X, X[:9], np.zeros(len(X), np.int32))
+    distances.paired_squared_distances(X, X[:9], np.zeros(len(X), np.int32))
     assert_sound(binaries, 2, on_tensor_cores=["_fill_table"] * (X.shape[1] > 8))
 
 
@@ -144,12 +147,17 @@ def test_group_sums(binaries, X):
 
 
 def components_for(X, full, m=None):
-    return Components(X[:2], np.ones((2, *X.shape[1:] * (1 + full)), X.dtype), X[0, :2], m)
+    return Components(
+        X[:2], np.ones((2, *X.shape[1:] * (1 + full)), X.dtype), X[0, :2], assignment_rule(m)
+    )
 
 
 @pytest.mark.parametrize(("full", "m"), [(True, None), (False, 2.0)])
 def test_soft_sums(binaries, X, full, m):
-    components, kind = components_for(X, full, m), Squares.FULL if full else Squares.NONE
+    components, kind = (
+        components_for(X, full, m),
+        SecondMoments.FULL if full else SecondMoments.NONE,
+    )
     soft_sums.soft_totals(X, components, X[:2], np.ones(len(X)) if m else None, kind)
     soft_sums.soft_findings(X, components, True)
     assert_sound(binaries, 4, on_tensor_cores=["_score_rows", "_add_moments"] * full)
@@ -157,7 +165,7 @@ def test_soft_sums(binaries, X, full, m):
 
 def test_no_warp_repeats_anothers_products(binaries):
     X = np.ones((300, 32), np.float32)
-    soft_sums.soft_totals(X, components_for(X, full=True), X[:2], None, Squares.FULL)
+    soft_sums.soft_totals(X, components_for(X, full=True), X[:2], None, SecondMoments.FULL)
     (binary,) = (binary for binary in binaries if binary.name == "_add_moments")
     warps, per_warp = binary.threads // 32, dump(binary, "-sass").count("HMMA.1688")
     # Whitening and moments, of 32 rows, each in three products.

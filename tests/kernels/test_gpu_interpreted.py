@@ -13,9 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from gpuclust import BackendFallbackWarning, GaussianMixture, JobTooLargeError, KMeans, linkage
-from gpuclust._backend import Placement, arrays, chunks, gpu, placement
+from gpuclust._backend import Device, arrays, chunks, gpu, placement
 from gpuclust._kernels.gpu import proofs
-from gpuclust._ops import forms
+from gpuclust._kernels.record import recording_forms
+from gpuclust._ops import dispatch
 from gpuclust._ops.distances import distances
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.neighbours import Rules, neighbours
@@ -34,7 +35,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def on_card(array):
-    return Placement(*gpu.current()).put(array)
+    return Device(*gpu.current()).put(array)
 
 
 def _nearest_on_the_card():
@@ -157,7 +158,7 @@ def test_a_kernel_that_cannot_launch_gives_way(spoil_launches, monkeypatch):
 def test_a_binary_that_had_no_trial_never_runs(spoil_launches, monkeypatch, ledger):
     rows = on_card(X)
     distances(rows, rows)
-    monkeypatch.setattr("gpuclust._kernels.gpu.gauges.TILE", (32, 32))
+    monkeypatch.setattr("gpuclust._kernels.gpu.metrics.TILE", (32, 32))
     ledger.clear()
     with pytest.raises(RuntimeError, match="has had no trial"):
         distances(rows, rows)
@@ -183,8 +184,8 @@ def test_many_neighbours(count, ledger):
 
 
 def test_threads_share_one_trial(spoil_launches, monkeypatch):
-    trials, try_out, start = [], forms._try_out, threading.Barrier(4)
-    monkeypatch.setattr(forms, "_try_out", lambda *args: trials.append(0) or try_out(*args))
+    trials, try_out, start = [], dispatch._try_out, threading.Barrier(4)
+    monkeypatch.setattr(dispatch, "_try_out", lambda *args: trials.append(0) or try_out(*args))
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: (start.wait(), _nearest_on_the_card())[1], range(4)))
     assert_array_equal(results, [NEAREST] * 4)
@@ -194,10 +195,10 @@ def test_threads_share_one_trial(spoil_launches, monkeypatch):
 def test_a_trial_does_not_wait_for_numba(spoil_launches, monkeypatch):
     from gpuclust._ops.kernel_apply import kernel_apply
 
-    monkeypatch.setattr(forms, "COMPILE_WORTHY_WORK", 0)
+    monkeypatch.setattr(dispatch, "COMPILE_WORTHY_WORK", 0)
     rows = on_card(X[:9])
-    with forms.watch_forms() as used:
-        kernel_apply(rows, rows, rows, Rules().gauge)
+    with recording_forms() as used:
+        kernel_apply(rows, rows, rows, Rules().metric)
     assert used == {"gpu"}
 
 
@@ -209,7 +210,7 @@ def test_running_out_of_memory_is_not_held_against_a_kernel(spoil_launches, monk
     spoil_launches(exhaust)
     with pytest.raises(MemoryError):
         _nearest_on_the_card()
-    assert not forms._verdicts
+    assert not dispatch._verdicts
 
 
 def test_a_step_reads_only_the_rows_that_moved(ledger):

@@ -6,15 +6,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpuclust._kernels.cpu import neighbours as search
-from gpuclust._ops.distances import Gauge
+from gpuclust._ops.distances import Metric
 from gpuclust._ops.neighbours import Rules
 from tests.support import hard_table
 
 GAUGES = {
-    "cityblock": (Gauge("absolute"), {}),
-    "chebyshev": (Gauge("maximum"), {}),
-    "minkowski": (Gauge("power", p=1.5), {"p": 1.5}),
-    "hamming": (Gauge("unequal", scale=1 / 3), {}),
+    "cityblock": (Metric("absolute"), {}),
+    "chebyshev": (Metric("maximum"), {}),
+    "minkowski": (Metric("power", p=1.5), {"p": 1.5}),
+    "hamming": (Metric("unequal", scale=1 / 3), {}),
 }
 
 
@@ -29,22 +29,22 @@ def kernel_calls(monkeypatch):
 @pytest.mark.parametrize("kind", ["heavy tails", "ties"])
 def test_a_deep_tree_loses_no_neighbour(metric, kind, monkeypatch):
     monkeypatch.setattr(search, "_WORK_BETWEEN_INTERRUPTS", 1)  # resume after every panel
-    gauge, options = GAUGES[metric]
+    metric, options = GAUGES[metric]
     X, queries = hard_table(kind, (3000, 3), float), np.arange(0, 3000, 7)
     table = cdist(X[queries], X, metric, **options)
     table[np.arange(len(queries)), queries] = np.inf
-    indexes, costs = search.neighbours(X, queries, 4, Rules(gauge))
+    indexes, costs = search.neighbours(X, queries, 4, Rules(metric))
     assert_allclose(costs, np.sort(table)[:, :4], rtol=1e-12)
     assert_array_equal(indexes, np.argsort(table, kind="stable")[:, :4])
 
 
 @pytest.mark.parametrize("metric", ["cityblock", "chebyshev", "minkowski"])
 def test_boxes_rule_out_nearly_all_pairs(metric, kernel_calls, monkeypatch):
-    X, gauge = hard_table("plain", (20_000, 2), float), GAUGES[metric][0]
-    work_for_all_pairs = len(X) ** 2 * search.gauges.pair_cost(gauge, 2)
+    X, metric = hard_table("plain", (20_000, 2), float), GAUGES[metric][0]
+    work_for_all_pairs = len(X) ** 2 * search.metrics.pair_cost(metric, 2)
     monkeypatch.setattr(search, "_WORK_BETWEEN_INTERRUPTS", work_for_all_pairs // 20)
     monkeypatch.setattr(search, "balanced_span", lambda n_queries, *_: n_queries)
-    search.neighbours(X, np.arange(len(X)), 1, Rules(gauge))
+    search.neighbours(X, np.arange(len(X)), 1, Rules(metric))
     assert len(kernel_calls) == 1
 
 

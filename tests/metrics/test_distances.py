@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpuclust import JobTooLargeError
-from gpuclust._backend import Placement
+from gpuclust._backend import Device
 from gpuclust.metrics import pairwise_distances, pairwise_distances_chunked, rbf_kernel
 from tests.support import hard_table, host, pd
 
@@ -20,7 +20,7 @@ def options_for(metric):
 def test_matches_scipy(backend, dtype, metric):
     X, Y = (hard_table("plain", (n, 7), dtype, n).round(1) for n in (90, 41))
     table = pairwise_distances(backend.put(X), backend.put(Y), metric, **options_for(metric))
-    assert (Placement.of(table), host(table).dtype) == (backend, dtype)
+    assert (Device.of(table), host(table).dtype) == (backend, dtype)
     want = cdist(X.astype(float), Y.astype(float), metric, **options_for(metric))
     assert_allclose(host(table), want, rtol=300 * np.finfo(dtype).eps)
 

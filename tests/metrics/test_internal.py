@@ -6,7 +6,7 @@ from sklearn import metrics as peer
 from sklearn.datasets import load_iris
 
 from gpuclust import metrics
-from gpuclust._bench.timing import peak_bytes
+from gpuclust.cli._bench.timing import peak_bytes
 from gpuclust.metrics import clusters
 from tests.support import blobs, hard_table, host
 

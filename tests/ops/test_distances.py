@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gpuclust._ops.distances import distances, paired_squares
+from gpuclust._ops.distances import distances, paired_squared_distances
 from tests.support import HARD_TABLES, hard_table, host, squares
 
 pytestmark = pytest.mark.triton
@@ -32,5 +32,5 @@ def test_awkward_shapes(backend, dtype, n, width, m):
 @pytest.mark.parametrize("kind", ["far origin", "huge unit"])
 def test_paired_squares(backend, dtype, kind):
     X, labels = hard_table(kind, (100, 11), dtype), np.arange(100, dtype=np.int32) % 7
-    got = paired_squares(backend.put(X), backend.put(X[:7]), backend.put(labels))
+    got = paired_squared_distances(backend.put(X), backend.put(X[:7]), backend.put(labels))
     assert_allclose(host(got), squares(X, X[:7])[np.arange(100), labels], rtol=1e-13)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpuclust._backend import gpu
-from gpuclust._ops.distances import Gauge
+from gpuclust._ops.distances import Metric
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust._ops.neighbours import Rules, neighbours
 from tests.support import hard_table
@@ -24,7 +24,7 @@ def test_matches_brute_force(backend, dtype, kind, n, width, count, extra):
     elif extra == "groups":
         rules = Rules(groups=(groups := (X[:, 0] > np.median(X[:, 0])).astype(np.int32)))
     elif extra == "manhattan":
-        rules, table = Rules(Gauge("absolute", scale=0.5)), cdist(X, X, "cityblock") / 2
+        rules, table = Rules(Metric("absolute", scale=0.5)), cdist(X, X, "cityblock") / 2
     table = np.where(groups[:, None] == groups, np.inf, table)[queries]
 
     indexes, costs = neighbours(backend.put(X), queries, count, rules)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from gpuclust._ops.normalize import l2_normalize
 from gpuclust._ops.projection import project
-from gpuclust._ops.sphere import directions
 from tests.support import hard_table, host
 
 
@@ -12,7 +12,7 @@ def test_directions_in_any_unit(backend, dtype, width):
     limits, X = np.finfo(dtype), hard_table("plain", (4, width), float)
     units = np.array([[1], [0], [limits.max / 8], [limits.smallest_normal * 64]], float)
     want = X / np.linalg.norm(X, axis=1, keepdims=True) * (units > 0)
-    got = host(directions(backend.put((X * units).astype(dtype))))
+    got = host(l2_normalize(backend.put((X * units).astype(dtype))))
     assert got.dtype == dtype
     assert_allclose(got, want, atol=8 * limits.eps)
 

@@ -5,16 +5,17 @@ import pytest
 from scipy.sparse import csr_array
 
 from gpuclust import CompetitiveLearning, FuzzyCMeans, GaussianMixture, KMeans
-from gpuclust._ops.distances import Gauge, distances, paired_squares
+from gpuclust._ops.distances import Metric, distances, paired_squared_distances
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.kernel_apply import kernel_apply, label_reductions
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust._ops.normalize import cosine_coordinates
 from gpuclust._ops.projection import project
-from gpuclust._ops.soft_sums import Components, Squares, soft_rows, soft_sums
+from gpuclust._ops.soft_sums import Components, SecondMoments, soft_rows, soft_sums
 from gpuclust._ops.sparse_product import sparse_product
-from gpuclust._ops.sphere import on_sphere
-from gpuclust.prototypes.online import Learner
+from gpuclust.cluster.neural.online import Learner
+from gpuclust.mixture.em import BayesRule
 from tests.support import hard_table
 
 # Each is given X (9, 4), int32 labels (9,), and a function that makes an array of any shape.
@@ -24,23 +25,27 @@ MISFITS = {
     "flat centres": lambda X, labels, of: nearest(X, of(4)),
     "no centres": lambda X, labels, of: nearest(X, of(0, 4)),
     "other rows": lambda X, labels, of: distances(X, of(3, 400)),
-    "paired rows": lambda X, labels, of: paired_squares(X, of(3, 5), labels),
-    "paired labels": lambda X, labels, of: paired_squares(X, of(3, 4), labels[:8]),
+    "paired rows": lambda X, labels, of: paired_squared_distances(X, of(3, 5), labels),
+    "paired labels": lambda X, labels, of: paired_squared_distances(X, of(3, 4), labels[:8]),
     "anchors": lambda X, labels, of: group_sums(X, labels, of(3, 1)),
     "weights": lambda X, labels, of: group_sums(X, labels, of(3, 4), of(8)),
     "previous": lambda X, labels, of: group_sums(X, labels, of(3, 4), None, labels[:1]),
-    "vectors": lambda X, labels, of: kernel_apply(X, of(3, 4), of(2, 2), Gauge()),
-    "reduced rows": lambda X, labels, of: label_reductions(X, of(3, 5), np.r_[0, 3], Gauge()),
+    "vectors": lambda X, labels, of: kernel_apply(X, of(3, 4), of(2, 2), Metric()),
+    "reduced rows": lambda X, labels, of: label_reductions(X, of(3, 5), np.r_[0, 3], Metric()),
     "sizes": lambda X, labels, of: neighbours(X, np.arange(9), 1, Rules(sizes=np.ones(8))),
     "origin": lambda X, labels, of: project(X, of(1), of(2, 4)),
     "axes": lambda X, labels, of: project(X, of(4), of(2, 3)),
     "shift": lambda X, labels, of: project(X, of(4), of(2, 4), of(3)),
-    "pole": lambda X, labels, of: on_sphere(X, of(4), X.dtype, 36),
-    "means": lambda X, labels, of: soft_rows(X, Components(of(3, 1), of(3, 4), of(3))),
-    "factors": lambda X, labels, of: soft_rows(X, Components(of(3, 4), of(3, 4, 2), of(3))),
-    "biases": lambda X, labels, of: soft_rows(X, Components(of(3, 4), of(3, 4), of(1))),
+    "pole": lambda X, labels, of: cosine_coordinates(X, of(4), X.dtype, 36),
+    "means": lambda X, labels, of: soft_rows(X, Components(of(3, 1), of(3, 4), of(3), BayesRule())),
+    "factors": lambda X, labels, of: soft_rows(
+        X, Components(of(3, 4), of(3, 4, 2), of(3), BayesRule())
+    ),
+    "biases": lambda X, labels, of: soft_rows(
+        X, Components(of(3, 4), of(3, 4), of(1), BayesRule())
+    ),
     "soft anchors": lambda X, labels, of: soft_sums(
-        X, Components(of(3, 4), of(3, 4), of(3)), of(2, 4), None, Squares.NONE
+        X, Components(of(3, 4), of(3, 4), of(3), BayesRule()), of(2, 4), None, SecondMoments.NONE
     ),
 }
 

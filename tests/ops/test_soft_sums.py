@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from gpuclust._ops.soft_sums import Components, Squares, soft_rows, soft_sums
-from tests.support import hard_table, host
+from gpuclust._ops.soft_sums import Components, SecondMoments, soft_rows, soft_sums
+from tests.support import assignment_rule, hard_table, host
 
 pytestmark = pytest.mark.triton
 
@@ -15,7 +15,9 @@ def make_components(X, k, triangular, m):
     if triangular:
         factors = factors[:, None] * np.eye(width) + np.triu(rng.random((k, width, width))) / width
     biases = np.zeros(k) if m else rng.standard_normal(k)
-    return Components(X[:k], (factors / width**0.3).astype(X.dtype), biases.astype(X.dtype), m)
+    return Components(
+        X[:k], (factors / width**0.3).astype(X.dtype), biases.astype(X.dtype), assignment_rule(m)
+    )
 
 
 def brute_force(X, components):
@@ -31,14 +33,14 @@ def brute_force(X, components):
 
 
 def check(backend, X, k, triangular, m, kind, weights):
-    full = kind is Squares.FULL
+    full = kind is SecondMoments.FULL
     components = make_components(X, k, triangular, m)
     gaps, shares, counts, objectives = brute_force(X, components)
-    rows, there = backend.put(X), Components(*map(backend.put, components[:3]), m)
+    rows, there = backend.put(X), Components(*map(backend.put, components[:3]), components.rule)
     tolerance = 200 * np.finfo(X.dtype).eps / min(1, (m or 2) - 1)
 
-    found = soft_rows(rows, there, keep_shares=True)
-    assert_allclose(host(found.shares), shares, atol=tolerance)
+    found = soft_rows(rows, there, keep_memberships=True)
+    assert_allclose(host(found.memberships), shares, atol=tolerance)
     assert_allclose(host(found.objectives), objectives, rtol=tolerance, atol=tolerance)
     assert_array_equal(host(found.labels), shares.argmax(axis=1))
 
@@ -55,7 +57,7 @@ def check(backend, X, k, triangular, m, kind, weights):
         weights @ objectives,
     )
     for got, want in zip(vars(sums).values(), wanted, strict=True):
-        if want is not squares or kind is not Squares.NONE:
+        if want is not squares or kind is not SecondMoments.NONE:
             assert_allclose(host(got), want, atol=tolerance * np.abs(want).max(), rtol=0)
 
 
@@ -63,11 +65,11 @@ def check(backend, X, k, triangular, m, kind, weights):
 @pytest.mark.parametrize(
     ("triangular", "m", "squares"),
     [
-        (True, None, Squares.FULL),
-        (False, None, Squares.DIAGONAL),
-        (False, 2.0, Squares.NONE),
-        (False, 1.001, Squares.FULL),
-        (False, 3.5, Squares.DIAGONAL),
+        (True, None, SecondMoments.FULL),
+        (False, None, SecondMoments.DIAGONAL),
+        (False, 2.0, SecondMoments.NONE),
+        (False, 1.001, SecondMoments.FULL),
+        (False, 3.5, SecondMoments.DIAGONAL),
     ],
 )
 def test_matches_brute_force(backend, dtype, kind, triangular, m, squares):
@@ -76,14 +78,14 @@ def test_matches_brute_force(backend, dtype, kind, triangular, m, squares):
 
 
 @pytest.mark.parametrize(("n", "width", "k"), [(1, 1, 1), (33, 16, 3), (70, 67, 2), (1100, 2, 2)])
-@pytest.mark.parametrize("squares", Squares)
+@pytest.mark.parametrize("squares", SecondMoments)
 def test_awkward_shapes(backend, dtype, n, width, k, squares):
     check(
         backend,
         hard_table("plain", (n, width), dtype),
         k,
-        squares is Squares.FULL,
-        2.0 if squares is Squares.NONE else None,
+        squares is SecondMoments.FULL,
+        2.0 if squares is SecondMoments.NONE else None,
         squares,
         None,
     )

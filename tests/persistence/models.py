@@ -7,9 +7,9 @@ import pandas as pd
 import polars as pl
 
 import gpuclust as g
-from gpuclust.persistence import FORMAT_VERSION
-from gpuclust.tables.model import TableModel
-from gpuclust.tables.table import Table
+from gpuclust._persistence import FORMAT_VERSION
+from gpuclust.cli.tables.model import TableModel
+from gpuclust.cli.tables.table import Table
 
 ROWS = np.arange(24)
 X = np.c_[ROWS % 2 * 9 + np.sin(ROWS), np.cos(ROWS), np.sin(3 * ROWS)]

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 import gpuclust
-from gpuclust._backend import Placement, gpu
-from gpuclust._bench.data import make_table, some_rows
-from gpuclust._bench.tasks import CLIFF_TASKS
+from gpuclust._backend import Device, gpu
+from gpuclust._data import ResidentRows
 from gpuclust._kernels.gpu import bounds, soft_sums
 from gpuclust._ops.nearest import nearest
-from gpuclust._rows import ResidentRows
-from gpuclust.prototypes.lloyd import Settings, divide
-from gpuclust.prototypes.seeding import kmeans_plus_plus
+from gpuclust.cli._bench.data import make_table, some_rows
+from gpuclust.cli._bench.tasks import CLIFF_TASKS
+from gpuclust.cluster.kmeans.lloyd import Settings, divide
+from gpuclust.cluster.kmeans.seeding import kmeans_plus_plus
 from tests.stand_in.arrays import ledger
 from tests.stand_in.shortcuts import large_tiles, numbers_from_the_cpu
 
@@ -43,7 +43,7 @@ METHODS = {
 
 
 def on_card(X):
-    return Placement(*gpu.current()).put(X)
+    return Device(*gpu.current()).put(X)
 
 
 def spent_on(call):

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+from gpuclust._data.blocked import moved
+from gpuclust._kernels import cpu
 from gpuclust._kernels.gpu import distances, group_sums, launcher, nearest, proofs, soft_sums
-from gpuclust._ops import forms
-from gpuclust._rows.blocked import moved
+from gpuclust._ops import dispatch
 from tests.stand_in.arrays import Array, ledger
 
 _LARGE_TILES = {
@@ -36,23 +37,26 @@ def large_tiles(keep=()):
 @contextmanager
 def numbers_from_the_cpu():
     """The GPU forms' host code runs and its launches are counted, but Numba gives the results."""
-    real_form = forms._fused_form
+    real_form = dispatch._fused_form
 
-    def form(portable, hardware):
+    def form(load, hardware):
         if hardware == "cpu":
-            return real_form(portable, hardware)
+            return real_form(load, hardware)
+
+        on_gpu = real_form(load, hardware)
+        on_cpu = getattr(getattr(cpu, on_gpu.__module__.rpartition(".")[2]), on_gpu.__name__)
 
         def count_and_compute(*args):
-            real_form(portable, "gpu")(*args)
+            on_gpu(*args)
             args = [arg.setdefault("cpu", {}) if type(arg) is dict else arg for arg in args]
-            result = real_form(portable, "cpu")(*moved(args, lambda array: array.memory))
+            result = on_cpu(*moved(args, lambda array: array.memory))
             return moved(result, lambda array: Array(np.array(array, order="C")))
 
         return count_and_compute
 
     with nothing_proved() as patch:
         patch.setattr(launcher, "load", lambda variant: lambda *_: ledger.update(launches=1))
-        patch.setattr(forms, "_fused_form", form)
+        patch.setattr(dispatch, "_fused_form", form)
         yield
 
 
@@ -60,7 +64,7 @@ def numbers_from_the_cpu():
 def nothing_proved():
     """Every kernel is loaded and tried anew. Gives the patch that ends with the block."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(forms, "_verdicts", {})
+        patch.setattr(dispatch, "_verdicts", {})
         patch.setattr(proofs, "_proved", set())
         patch.setattr(launcher, "_runners", {})
         yield patch

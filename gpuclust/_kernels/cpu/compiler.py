@@ -16,7 +16,7 @@ from gpuclust._backend import Array
 from gpuclust._backend.forks import compiler_locks
 from gpuclust._kernels.cpu.cache import KernelCache
 from gpuclust._kernels.cpu.failure import BuildError, building
-from gpuclust._kernels.cpu.llvm import CACHE_LINE
+from gpuclust._kernels.cpu.vector.llvm import CACHE_LINE
 
 # Kernels allocate nothing, so they do without reference counts (`_nrt`).
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

@@ -1,10 +1,11 @@
 """What rows cost at each component. Both kernels fill a (panels, k, lanes) table."""
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd, tiles
+from gpuclust._kernels.cpu import tiles
 from gpuclust._kernels.cpu.compiler import kernel
-from gpuclust._kernels.cpu.queues import fetch_next_panel, line_up_next
+from gpuclust._kernels.cpu.search.queues import fetch_next_panel, line_up_next
 from gpuclust._kernels.cpu.tiles import COLUMNS
+from gpuclust._kernels.cpu.vector import simd
 
 
 @kernel

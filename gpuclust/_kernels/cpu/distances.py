@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import gauges, simd, tiles
+from gpuclust._kernels.cpu import metrics, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel
-from gpuclust._kernels.cpu.queues import first_lanes, line_up_next
-from gpuclust._kernels.cpu.simd import DOUBLES, LANES
+from gpuclust._kernels.cpu.search.queues import first_lanes, line_up_next
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
-from gpuclust._kernels.gauge import EUCLIDEAN, Gauge
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import DOUBLES, LANES
+from gpuclust._kernels.metric import EUCLIDEAN, Metric
 
 # Y is packed a strip at a time: as much as stays in cache, for long runs of writes to the table.
 _STRIP_BYTES = 1 << 18
@@ -20,7 +21,7 @@ _ROWS_TO_REPAY_PACKING = 256
 _ROW_BYTES_TO_MIRROR, _MIRROR_BLOCK = 512, 256
 
 
-def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
+def distances(X: Array, Y: Array, metric: Metric = EUCLIDEAN) -> Array:
     mirrored = X is Y and X[0].nbytes >= _ROW_BYTES_TO_MIRROR
     X, Y = frozen(X), frozen(Y)
     (n_rows, width), n_columns = X.shape, len(Y)
@@ -38,7 +39,7 @@ def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
     def fill(*region: int) -> None:
         panels = aligned((n_panels, *shape), X.dtype)
         scratch = np.empty(LANES, np.int32), aligned((COLUMNS * LANES,), X.dtype)
-        _fill_table(table, X, Y, gauges.for_kernels(gauge), *region, least, panels, *scratch)
+        _fill_table(table, X, Y, metrics.for_kernels(metric), *region, least, panels, *scratch)
 
     def fill_and_mirror(left: int, right: int) -> None:
         fill(left, n_rows, left, right)
@@ -46,7 +47,7 @@ def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
             below = slice(top, top + _MIRROR_BLOCK)
             table[left:right, below] = table[below, left:right].T
 
-    cost = gauges.pair_cost(gauge, width)
+    cost = metrics.pair_cost(metric, width)
     if mirrored:
         over_spans(
             fill_and_mirror,
@@ -62,7 +63,7 @@ def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
     return table
 
 
-def paired_squares(X: Array, Y: Array, labels: Array) -> Array:
+def paired_squared_distances(X: Array, Y: Array, labels: Array) -> Array:
     X, Y, labels = frozen(X), frozen(Y), frozen(labels)
     squares = np.empty(len(X))
     span = balanced_span(len(X), 16 * (X.shape[1] + 8))
@@ -94,7 +95,7 @@ def _fill_table(
     table: Array,
     X: Array,
     Y: Array,
-    gauge: Any,
+    metric: Any,
     top: int,
     bottom: int,
     left: int,
@@ -112,11 +113,11 @@ def _fill_table(
             tiles.pack(panels[p], Y, queue, 0, None, None)
         for first in range(top, bottom, COLUMNS):
             for p in range(n_panels):
-                tiles.spill(spill, 0, gauges.folded(gauge, panels[p], X, first))
+                tiles.spill(spill, 0, metrics.folded(metric, panels[p], X, first))
                 j = strip + p * lanes
                 for i in range(first, min(first + COLUMNS, bottom)):
                     folds = simd.load(spill, (i - first) * lanes)
-                    values = gauges.finished(gauge, folds)
+                    values = metrics.finished(metric, folds)
                     if j + lanes <= right:
                         simd.store(table, i * len(Y) + j, values)
                     else:
@@ -125,8 +126,8 @@ def _fill_table(
                             table[i, j + lane] = spill[lane]
                     out_of_range = simd.bits(folds < least) | simd.bits(folds == np.inf)
                     out_of_range &= first_lanes(right - j)
-                    while gauge.has_squares and out_of_range:
+                    while metric.has_squares and out_of_range:
                         column = j + simd.lowest_bit(out_of_range)
                         square = exact_square(X, i, Y, column)
-                        table[i, column] = gauges.finished_scalar(gauge, square)
+                        table[i, column] = metrics.finished_scalar(metric, square)
                         out_of_range &= out_of_range - 1

@@ -4,10 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from gpuclust._kernels.cpu import llvm
-from gpuclust._kernels.cpu.elementary import emit_exp, emit_log
-from gpuclust._kernels.cpu.llvm import INT32, IS_X86, REGISTER_BITS
-from gpuclust._kernels.cpu.simd import LANES
+from gpuclust._kernels.cpu.vector import llvm
+from gpuclust._kernels.cpu.vector.elementary import emit_exp, emit_log
+from gpuclust._kernels.cpu.vector.llvm import INT32, IS_X86, REGISTER_BITS
+from gpuclust._kernels.cpu.vector.simd import LANES
 
 
 def add_product(builder: Any, total: Any, x: Any, y: Any) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
-from gpuclust._kernels.cpu.queues import enqueue, first_lanes
-from gpuclust._kernels.cpu.simd import DOUBLES, LANES
+from gpuclust._kernels.cpu.search.queues import enqueue, first_lanes
 from gpuclust._kernels.cpu.threads import sum_over_spans
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import DOUBLES, LANES
 
 # Spans depend on the job alone, never on the thread count, so the rounding is always the same.
 _MOST_SPANS = 16

@@ -6,31 +6,32 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import gauges, simd, tiles
+from gpuclust._kernels.cpu import metrics, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
-from gpuclust._kernels.cpu.queues import line_up_next
-from gpuclust._kernels.cpu.simd import LANES, lanes_for
+from gpuclust._kernels.cpu.search.queues import line_up_next
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
-from gpuclust._kernels.gauge import Gauge
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import LANES, lanes_for
+from gpuclust._kernels.metric import Metric
 
 # A window stays in cache, and is short enough to be summed in the rows' own dtype.
 _WINDOW = 256
 
 
-def kernel_apply(X: Array, Y: Array, V: Array, gauge: Gauge) -> Array:
+def kernel_apply(X: Array, Y: Array, V: Array, metric: Metric) -> Array:
     count = V.shape[1]
     V = frozen(np.pad(V, ((0, 0), (0, round_up(count, COLUMNS) - count))))
     product = aligned((V.shape[1], _padded(X)), float)
 
-    _over_rows(partial(_add_products, product, V), X, Y, gauge, count)
+    _over_rows(partial(_add_products, product, V), X, Y, metric, count)
     return product[:count, : len(X)].T
 
 
-def label_reductions(X: Array, Y: Array, starts: Array, gauge: Gauge) -> Array:
+def label_reductions(X: Array, Y: Array, starts: Array, metric: Metric) -> Array:
     reduced = aligned((3, len(starts) - 1, _padded(X)), float)
     reduced[1], starts = np.inf, frozen(starts.astype(np.int64))
-    _over_rows(partial(_reduce, reduced, starts), X, Y, gauge, 0)
+    _over_rows(partial(_reduce, reduced, starts), X, Y, metric, 0)
     return reduced[:, :, : len(X)]
 
 
@@ -38,8 +39,8 @@ def _padded(X: Array) -> int:
     return round_up(len(X), 2 * LANES) + LANES  # an odd stride keeps lines in different cache sets
 
 
-def _over_rows(fill: Any, X: Array, Y: Array, gauge: Gauge, extra_work: int) -> None:
-    inputs = frozen(X), frozen(Y), gauges.for_kernels(gauge)
+def _over_rows(fill: Any, X: Array, Y: Array, metric: Metric, extra_work: int) -> None:
+    inputs = frozen(X), frozen(Y), metrics.for_kernels(metric)
 
     def run(start: int, stop: int) -> None:
         values = aligned((_WINDOW, lanes_for(X.dtype)), X.dtype)
@@ -52,7 +53,7 @@ def _over_rows(fill: Any, X: Array, Y: Array, gauge: Gauge, extra_work: int) -> 
             np.empty(LANES, np.int32),
         )
 
-    work_per_row = len(Y) * (gauges.pair_cost(gauge, X.shape[1]) + extra_work)
+    work_per_row = len(Y) * (metrics.pair_cost(metric, X.shape[1]) + extra_work)
     over_spans(run, len(X), balanced_span(len(X), work_per_row, LANES))
 
 
@@ -64,7 +65,7 @@ def _fill_window(
     stop: int,
     Y: Array,
     window: int,
-    gauge: Any,
+    metric: Any,
     panel: Array,
     queue: Array,
 ) -> None:
@@ -73,9 +74,9 @@ def _fill_window(
     tiles.pack(panel, X, queue, 0, None, None)
     lanes = simd.lanes_of(panel)
     for first in range(0, min(_WINDOW, len(Y) - window), COLUMNS):
-        tiles.spill(values, first, gauges.folded(gauge, panel, Y, window + first))
+        tiles.spill(values, first, metrics.folded(metric, panel, Y, window + first))
         for at in range(first * lanes, (first + COLUMNS) * lanes, lanes):
-            simd.store(values, at, gauges.finished(gauge, simd.load(values, at)))
+            simd.store(values, at, metrics.finished(metric, simd.load(values, at)))
 
 
 @kernel
@@ -84,7 +85,7 @@ def _add_products(
     V: Array,
     X: Array,
     Y: Array,
-    gauge: Any,
+    metric: Any,
     start: int,
     stop: int,
     values: Array,
@@ -95,7 +96,7 @@ def _add_products(
     for window in range(0, len(Y), _WINDOW):
         depth = min(_WINDOW, len(Y) - window)
         for row in range(start, stop, lanes):
-            _fill_window(values, X, row, stop, Y, window, gauge, panel, queue)
+            _fill_window(values, X, row, stop, Y, window, metric, panel, queue)
             for first in range(0, count, COLUMNS):
                 tile = tiles.products(values, 0, V, window * count + first, 1, count, depth)
                 for offset in range(COLUMNS):
@@ -109,7 +110,7 @@ def _reduce(
     starts: Array,
     X: Array,
     Y: Array,
-    gauge: Any,
+    metric: Any,
     start: int,
     stop: int,
     values: Array,
@@ -123,7 +124,7 @@ def _reduce(
         while starts[first_label + 1] <= window:
             first_label += 1
         for row in range(start, stop, lanes):
-            _fill_window(values, X, row, stop, Y, window, gauge, panel, queue)
+            _fill_window(values, X, row, stop, Y, window, metric, panel, queue)
             label = first_label
             while starts[label] < window_end:
                 total = most = simd.zeros_like(panel)

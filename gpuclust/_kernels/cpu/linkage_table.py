@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.least import place_of_least
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.least import place_of_least
 from gpuclust._kernels.pairing import BLEND, LEAST, Pairing, Triangle
 
 _AHEAD = 48  # rows, when reading down a column

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, frozen, kernel
-from gpuclust._kernels.cpu.simd import lanes_for
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import lanes_for
 
 _LANES = lanes_for(np.float64)
 _SUM_COST = 8  # in float32 multiply-adds

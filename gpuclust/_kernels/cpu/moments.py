@@ -5,21 +5,22 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.components import Squares
-from gpuclust._kernels.cpu import simd, tiles
+from gpuclust._kernels.components import SecondMoments
+from gpuclust._kernels.cpu import tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
-from gpuclust._kernels.cpu.queues import enqueue, first_lanes
-from gpuclust._kernels.cpu.simd import lanes_for
+from gpuclust._kernels.cpu.search.queues import enqueue, first_lanes
 from gpuclust._kernels.cpu.tiles import COLUMNS
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import lanes_for
 
 RUN = 256  # rows that are summed in their own dtype, before the total goes on in float64
 
 
 class Adder:
-    def __init__(self, X: Array, anchors: Array, squares: Squares, negligible: float) -> None:
+    def __init__(self, X: Array, anchors: Array, squares: SecondMoments, negligible: float) -> None:
         self._X, self._anchors, self._negligible = X, frozen(anchors), negligible
-        self._full = squares is Squares.FULL
-        self._dense = squares is Squares.NONE and not negligible
+        self._full = squares is SecondMoments.FULL
+        self._dense = squares is SecondMoments.NONE and not negligible
         self._lanes = lanes_for(X.dtype)
         self._padded = round_up(X.shape[1], max(self._lanes, COLUMNS))
 

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd, tiles
-from gpuclust._kernels.cpu.bounded_search import BoundedSearch
+from gpuclust._kernels.cpu import tiles
 from gpuclust._kernels.cpu.compiler import frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.distances import exact_square
-from gpuclust._kernels.cpu.queues import fetch_next_panel, first_lanes, line_up_next
-from gpuclust._kernels.cpu.screens import ranked
-from gpuclust._kernels.cpu.simd import LANES
+from gpuclust._kernels.cpu.search.bounded_search import BoundedSearch
+from gpuclust._kernels.cpu.search.queues import fetch_next_panel, first_lanes, line_up_next
+from gpuclust._kernels.cpu.search.screens import ranked
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import LANES
 
 # In bytes of each column of the centres: what setting up bounds and a screen costs, and what
 # any call costs for reading the rows.

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import gauges, simd, tiles
+from gpuclust._kernels.cpu import metrics, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel
-from gpuclust._kernels.cpu.queues import first_lanes
-from gpuclust._kernels.cpu.simd import LANES, lanes_for
+from gpuclust._kernels.cpu.search.queues import first_lanes
+from gpuclust._kernels.cpu.search.tree import LEAF, Tree
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
-from gpuclust._kernels.cpu.tree import LEAF, Tree
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import LANES, lanes_for
 from gpuclust._kernels.rules import Rules
 
 _DEEPEST = 64
@@ -47,25 +48,25 @@ def neighbours(
     memory = {} if memory is None else memory
     if "tree" not in memory:
         memory["tree"] = Tree.of(X)
-    tree, gauge = memory["tree"], rules.gauge
+    tree, metric = memory["tree"], rules.metric
     slots = np.full(len(X), -1, np.int32)
     slots[queries] = np.arange(len(queries))
     places = np.flatnonzero((slots := slots[tree.order]) >= 0).astype(np.int32)
     indexes = np.full((len(queries), count), -1, np.int32)
     costs = np.full((len(queries), count), np.inf, X.dtype)
     if rules.limits is not None:
-        costs[:] = rules.limits[queries, None] / gauge.scale * (1 + 4 * np.finfo(X.dtype).eps)
+        costs[:] = rules.limits[queries, None] / metric.scale * (1 + 4 * np.finfo(X.dtype).eps)
     inputs = (
         tree,
         _traits(tree, rules),
-        gauges.for_kernels(gauge),
+        metrics.for_kernels(metric),
         places,
         slots[places],
         indexes,
         costs,
     )
 
-    pair_cost = gauges.pair_cost(gauge, X.shape[1])
+    pair_cost = metrics.pair_cost(metric, X.shape[1])
     max_pairs, abandoned = _WORK_BETWEEN_INTERRUPTS // pair_cost + 1, Event()
 
     def search(start: int, stop: int) -> None:
@@ -90,7 +91,7 @@ def neighbours(
         over_spans(search, len(places), balanced_span(len(places), reached * pair_cost, LANES))
     finally:
         abandoned.set()
-    return indexes, np.where(indexes < 0, np.inf, costs * np.float64(gauge.scale))
+    return indexes, np.where(indexes < 0, np.inf, costs * np.float64(metric.scale))
 
 
 def _traits(tree: Tree, rules: Rules) -> Traits:
@@ -111,7 +112,7 @@ def _traits(tree: Tree, rules: Rules) -> Traits:
 def _search(
     tree: Tree,
     traits: Traits,
-    gauge: Any,
+    metric: Any,
     places: Array,
     slots: Array,
     indexes: Array,
@@ -141,22 +142,22 @@ def _search(
 
         # Outward from the middle query's leaf, through the sibling of each of its ancestors.
         middle = np.int64(queue[min(lanes, stop - first) // 2])
-        home, depth = (n_leaves + middle // LEAF) // bundle, 0
+        output_device, depth = (n_leaves + middle // LEAF) // bundle, 0
         for level in range(_DEEPEST // 2, -1, -1):
-            if home >> level > 1:
-                stack[depth] = (home >> level) ^ 1
+            if output_device >> level > 1:
+                stack[depth] = (output_device >> level) ^ 1
                 depth += 1
-        stack[depth] = home
+        stack[depth] = output_device
         while depth >= 0:
             node, depth = stack[depth], depth - 1
             if tree.lows[node, 0] > tree.highs[node, 0]:
                 continue
             reach = simd.load(state, lanes) * (halves + traits.most_halves[node]) * _SLACK
-            beyond = simd.bits(_fold_to_box(tree, node, panel, gauge) > reach)
+            beyond = simd.bits(_fold_to_box(tree, node, panel, metric) > reach)
             if not ~(beyond | simd.bits(groups == traits.node_groups[node])) & live:
                 continue
             if node < n_leaves // bundle:
-                nearer = 2 * node + _prefers_right(tree, node, home)
+                nearer = 2 * node + _prefers_right(tree, node, output_device)
                 stack[depth + 1], stack[depth + 2], depth = nearer ^ 1, nearer, depth + 2
                 continue
 
@@ -164,7 +165,7 @@ def _search(
             end = min(begin + bundle * LEAF, len(tree.points))
             n_pairs += (end - begin) * lanes
             for block in range(begin, end, COLUMNS):
-                tile = gauges.folded(gauge, panel, tree.points, block)
+                tile = metrics.folded(metric, panel, tree.points, block)
                 least = tiles.column_of(tile, 0)
                 for offset in range(1, COLUMNS):
                     least = simd.minimum(tiles.column_of(tile, offset), least)
@@ -186,22 +187,22 @@ def _search(
 
 
 @inlined
-def _fold_to_box(tree: Tree, node: int, panel: Array, gauge: Any) -> Any:
+def _fold_to_box(tree: Tree, node: int, panel: Array, metric: Any) -> Any:
     """For each query, at most its fold to any point of the node."""
     bound, lanes = simd.zeros_like(panel), simd.lanes_of(panel)
     for column in range(tree.lows.shape[1]):
         x = simd.load(panel, column * lanes)
         inside = simd.minimum(simd.maximum(x, tree.lows[node, column]), tree.highs[node, column])
-        bound = gauges.bounded(gauge, bound, x - inside)
+        bound = metrics.bounded(metric, bound, x - inside)
     return bound
 
 
 @inlined
-def _prefers_right(tree: Tree, node: int, home: int) -> bool:
+def _prefers_right(tree: Tree, node: int, output_device: int) -> bool:
     lean = 0.0
     for column in range(min(tree.lows.shape[1], 8)):
         left, right = 2 * node, 2 * node + 1
-        x = tree.lows[home, column]
+        x = tree.lows[output_device, column]
         lean += max(tree.lows[left, column] - x, x - tree.highs[left, column], 0)
         lean -= max(tree.lows[right, column] - x, x - tree.highs[right, column], 0)
     return lean > 0

@@ -3,12 +3,13 @@
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd, tiles
+from gpuclust._kernels.cpu import tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, kernel, round_up
-from gpuclust._kernels.cpu.queues import fetch_next_panel, line_up_next
-from gpuclust._kernels.cpu.simd import LANES, lanes_for
+from gpuclust._kernels.cpu.search.queues import fetch_next_panel, line_up_next
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import LANES, lanes_for
 
 
 def project(X: Array, origin: Array, axes: Array, shift: Array | float = 0.0) -> Array:

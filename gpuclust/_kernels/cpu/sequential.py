@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust._kernels.cpu import elementary, plain_simd, simd
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.failure import BuildError, announce
+from gpuclust._kernels.cpu.vector import elementary, plain_simd, simd
+from gpuclust._kernels.record import record_forms
 
 
 def sequential(loop: Callable[..., Any]) -> Any:
@@ -21,10 +22,13 @@ def sequential(loop: Callable[..., Any]) -> Any:
         nonlocal has_failed
         if not has_failed:
             try:
-                return compiled(*args)
+                result = compiled(*args)
             except BuildError as error:
                 announce(error)
                 has_failed = True
+            else:
+                record_forms({"cpu"})
+                return result
         with np.errstate(all="ignore"):
             return _interpreted(loop)(*args)
 

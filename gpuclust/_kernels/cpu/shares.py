@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import inlined, kernel
-from gpuclust._kernels.cpu.elementary import exp, log
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.elementary import exp, log
 
 
 @inlined

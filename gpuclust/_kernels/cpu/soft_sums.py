@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.components import Components, Squares
+from gpuclust._kernels.components import Components, SecondMoments
 from gpuclust._kernels.cpu import costs, moments, shares, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, round_up
-from gpuclust._kernels.cpu.simd import LANES, lanes_for
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans, sum_over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
+from gpuclust._kernels.cpu.vector.simd import LANES, lanes_for
 
 _BATCH_BYTES = 1 << 19
 # A span's size depends on the job alone, never on the thread count, so rounding is always the same.
@@ -60,7 +60,7 @@ class _Scorer:
 
 
 def soft_totals(
-    X: Array, components: Components, anchors: Array, weights: Array | None, squares: Squares
+    X: Array, components: Components, anchors: Array, weights: Array | None, squares: SecondMoments
 ) -> tuple[Array, ...]:
     scorer = _Scorer(X, components, wants_counts=True)
     adder = moments.Adder(scorer.X, anchors, squares, components.negligible(X.dtype))
@@ -80,10 +80,10 @@ def soft_totals(
     return *adder.unpadded(*sums), objective
 
 
-def soft_findings(X: Array, components: Components, keep_shares: bool) -> tuple[Array, ...]:
+def soft_findings(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
     scorer, count = _Scorer(X, components, wants_counts=False), len(components.centres)
     labels, objectives = np.empty(len(X), np.int32), np.empty(len(X), X.dtype)
-    table = np.empty((len(X), count), X.dtype) if keep_shares else None
+    table = np.empty((len(X), count), X.dtype) if keep_memberships else None
 
     def fill(start: int, stop: int) -> None:
         for batch in scorer.batches(start, stop):

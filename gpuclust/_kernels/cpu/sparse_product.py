@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import simd
 from gpuclust._kernels.cpu.compiler import aligned, frozen, kernel
-from gpuclust._kernels.cpu.simd import LANES
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
+from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.simd import LANES
 
 _AHEAD = 24  # entries
 

@@ -13,10 +13,11 @@ from numba import types
 from numba.core import cgutils
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import folds, llvm
+from gpuclust._kernels.cpu import folds
 from gpuclust._kernels.cpu.compiler import aligned, inlined, round_up
-from gpuclust._kernels.cpu.llvm import INT64, IS_X86, REGISTER_BITS, Memory
-from gpuclust._kernels.cpu.simd import LANES, Vector, intrinsic, lanes_for, lanes_of, store
+from gpuclust._kernels.cpu.vector import llvm
+from gpuclust._kernels.cpu.vector.llvm import INT64, IS_X86, REGISTER_BITS, Memory
+from gpuclust._kernels.cpu.vector.simd import LANES, Vector, intrinsic, lanes_for, lanes_of, store
 
 # Half of the registers hold the tile. x86 has 16 of them before AVX-512.
 COLUMNS = 4 if IS_X86 and REGISTER_BITS < 512 else 8

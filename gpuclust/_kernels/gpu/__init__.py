@@ -1,1 +1,23 @@
-"""Triton kernels for float32 rows, launched on CuPy arrays without PyTorch."""
+"""The Triton forms of the operations. Each file is imported, with its compiler, on first use."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+__all__ = ["distances", "group_sums", "kernel_apply", "nearest", "neighbours", "soft_sums"]
+
+if TYPE_CHECKING:
+    from gpuclust._kernels.gpu import (
+        distances,
+        group_sums,
+        kernel_apply,
+        nearest,
+        neighbours,
+        soft_sums,
+    )
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name not in __all__:
+            raise AttributeError(name)
+        return import_module(f"{__name__}.{name}")

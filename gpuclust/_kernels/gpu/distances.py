@@ -4,24 +4,24 @@ import numpy as np
 import triton.language as tl
 
 from gpuclust._backend import Array, namespace
-from gpuclust._kernels.gauge import EUCLIDEAN, Gauge
 from gpuclust._kernels.gpu.compiler import jit
-from gpuclust._kernels.gpu.gauges import gauged_tile, tile_arguments
 from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.metrics import distance_tile, tile_arguments
 from gpuclust._kernels.gpu.tiles import ceil_div, depth_step, exact_paired_squares, row_range
+from gpuclust._kernels.metric import EUCLIDEAN, Metric
 
 PAIRED_ROWS = 32
 
 
-def distances(X: Array, Y: Array, gauge: Gauge = EUCLIDEAN) -> Array:
+def distances(X: Array, Y: Array, metric: Metric = EUCLIDEAN) -> Array:
     table = namespace(X).empty((len(X), len(Y)), dtype=X.dtype)
-    arguments, constants = tile_arguments(X, Y, gauge)
+    arguments, constants = tile_arguments(X, Y, metric)
     programs = ceil_div(len(X), constants["BM"]) * ceil_div(len(Y), constants["BN"])
     launch(_fill_table, programs, *arguments, table, **constants)
     return table
 
 
-def paired_squares(X: Array, Y: Array, labels: Array) -> Array:
+def paired_squared_distances(X: Array, Y: Array, labels: Array) -> Array:
     squares, (n_rows, width) = namespace(X).empty(len(X)), X.shape
     launch(
         _fill_paired,
@@ -53,7 +53,7 @@ def _fill_table(
 ) -> None:
     across = tl.cdiv(m, BN)
     i, j = row_range(tl.program_id(0) // across, BM), row_range(tl.program_id(0) % across, BN)
-    values = gauged_tile(X, i, i < n, Y, j, j < m, origin, scale, p, D, BK, FOLD, FINISH, True)
+    values = distance_tile(X, i, i < n, Y, j, j < m, origin, scale, p, D, BK, FOLD, FINISH, True)
     tl.store(table + i[:, None] * m + j[None, :], values, mask=(i < n)[:, None] & (j < m)[None, :])
 
 

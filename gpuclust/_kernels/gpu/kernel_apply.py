@@ -4,29 +4,29 @@ import numpy as np
 import triton.language as tl
 
 from gpuclust._backend import Array, constant, namespace
-from gpuclust._kernels.gauge import Gauge
 from gpuclust._kernels.gpu.compiler import jit
-from gpuclust._kernels.gpu.gauges import gauged_tile, tile_arguments
 from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.metrics import distance_tile, tile_arguments
 from gpuclust._kernels.gpu.tiles import INF, add_product_in_float64, ceil_div, row_range
+from gpuclust._kernels.metric import Metric
 
 _VECTORS = 16  # columns of V to a program
 
 
-def kernel_apply(X: Array, Y: Array, V: Array, gauge: Gauge) -> Array:
+def kernel_apply(X: Array, Y: Array, V: Array, metric: Metric) -> Array:
     xp, count = namespace(X), V.shape[1]
     product = xp.empty((len(X), count))
-    arguments, constants = tile_arguments(X, Y, gauge)
+    arguments, constants = tile_arguments(X, Y, metric)
     programs = ceil_div(len(X), constants["BM"]) * ceil_div(count, _VECTORS)
     extra = ready(V), product, np.int64(count)
     launch(_multiply, programs, *arguments, *extra, **constants, BV=_VECTORS)
     return product
 
 
-def label_reductions(X: Array, Y: Array, starts: Array, gauge: Gauge) -> Array:
+def label_reductions(X: Array, Y: Array, starts: Array, metric: Metric) -> Array:
     count = len(starts) - 1
     reduced = namespace(X).empty((3, count, len(X)))
-    arguments, constants = tile_arguments(X, Y, gauge)
+    arguments, constants = tile_arguments(X, Y, metric)
     extra = constant(starts.astype(np.int64), X), reduced, np.int64(count)
     launch(_reduce, ceil_div(len(X), constants["BM"]) * count, *arguments, *extra, **constants)
     return reduced
@@ -58,7 +58,7 @@ def _multiply(
     total = tl.zeros((BM, BV), tl.float64)
     for start in range(0, m, BN):
         j = start + tl.arange(0, BN).to(tl.int64)
-        values = gauged_tile(X, i, i < n, Y, j, j < m, origin, scale, p, D, BK, FOLD, FINISH)
+        values = distance_tile(X, i, i < n, Y, j, j < m, origin, scale, p, D, BK, FOLD, FINISH)
         values = tl.where((j < m)[None, :], values, 0.0)
         mask = (j < m)[:, None] & wanted
         vectors = tl.load(V + j[:, None] * count + columns[None, :], mask=mask, other=0.0)
@@ -91,7 +91,7 @@ def _reduce(
     least = tl.full((BM,), INF, X.dtype.element_ty)
     for start in range(tl.load(starts + label), stop, BN):
         j = start + tl.arange(0, BN).to(tl.int64)
-        values = gauged_tile(X, i, i < n, Y, j, j < stop, origin, scale, p, D, BK, FOLD, FINISH)
+        values = distance_tile(X, i, i < n, Y, j, j < stop, origin, scale, p, D, BK, FOLD, FINISH)
         own = (j < stop)[None, :]
         total += tl.sum(tl.where(own, values, 0.0), axis=1).to(tl.float64)
         most = tl.maximum(most, tl.max(tl.where(own, values, 0.0), axis=1))

@@ -28,8 +28,8 @@ from gpuclust._kernels.gpu.bounds import (
     upper_bound,
 )
 from gpuclust._kernels.gpu.compiler import jit
-from gpuclust._kernels.gpu.gauges import NARROW, squared_gaps
 from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.metrics import NARROW, squared_gaps
 from gpuclust._kernels.gpu.screen import encode
 from gpuclust._kernels.gpu.tiles import (
     INF,

@@ -10,8 +10,8 @@ import triton.language as tl
 
 from gpuclust._backend import Array, central_point, constant, namespace, to_host
 from gpuclust._kernels.gpu.compiler import jit
-from gpuclust._kernels.gpu.gauges import gauged_tile, squared_gaps, squares_tile, tile_constants
 from gpuclust._kernels.gpu.launcher import launch, ready
+from gpuclust._kernels.gpu.metrics import distance_tile, squared_gaps, squares_tile, tile_constants
 from gpuclust._kernels.gpu.tiles import (
     INF,
     DeviceFrame,
@@ -35,13 +35,13 @@ FARTHEST = tl.constexpr(2.0**50)
 def neighbours(
     X: Array, queries: Array, count: int, rules: Rules, memory: dict[str, Any] | None = None
 ) -> tuple[Array, Array]:
-    xp, gauge, room = namespace(X), rules.gauge, max(2, power_of_two_from(count))
+    xp, metric, room = namespace(X), rules.metric, max(2, power_of_two_from(count))
     memory = {} if memory is None else memory
-    filtered = X.dtype == np.float64 and gauge.fold == "squares"
-    if gauge.fold not in memory:
-        memory[gauge.fold] = _search_arrays(ready(X), filtered)
+    filtered = X.dtype == np.float64 and metric.accumulator == "squares"
+    if metric.accumulator not in memory:
+        memory[metric.accumulator] = _search_arrays(ready(X), filtered)
 
-    constants = tile_constants(X, gauge)
+    constants = tile_constants(X, metric)
     constants |= {"BM": max(16, min(constants["BM"], _KEPT_CELLS // room)), "BN": 16}
     blocks = ceil_div(len(queries), constants["BM"])
     shares = min(ceil_div(_ENOUGH_PROGRAMS, blocks), ceil_div(len(X), _LEAST_SHARE))
@@ -52,7 +52,12 @@ def neighbours(
     launch(
         _search,
         blocks * shares,
-        *(*memory[gauge.fold], np.int64(len(X)), np.float64(gauge.scale), np.float64(gauge.p)),
+        *(
+            *memory[metric.accumulator],
+            np.int64(len(X)),
+            np.float64(metric.scale),
+            np.float64(metric.p),
+        ),
         *(np.int64(len(queries)), np.int32(shares), *(constant(trait, X) for trait in traits)),
         *found,
         **constants,
@@ -156,7 +161,7 @@ def _search(
                 worst = tl.max(kept, axis=1) / scale * frame_scale * frame_scale
                 reach = worst.to(tl.float32) + 2.0**-100
         else:
-            tile = gauged_tile(X, i, live, X, j, j < n, origin, scale, p, D, BK, FOLD, FINISH)
+            tile = distance_tile(X, i, live, X, j, j < n, origin, scale, p, D, BK, FOLD, FINISH)
             tile = tl.where(allowed, tile / (half[:, None] + other_half[None, :]), INF)
             kept, kept_rows = _keep_cheapest(tile, j, kept, kept_rows)
 

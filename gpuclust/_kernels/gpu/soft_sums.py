@@ -13,7 +13,7 @@ import numpy as np
 import triton.language as tl
 
 from gpuclust._backend import Array, chunks, namespace
-from gpuclust._kernels.components import Components, Squares
+from gpuclust._kernels.components import Components, SecondMoments
 from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.launcher import launch, ready
 from gpuclust._kernels.gpu.tiles import (
@@ -43,9 +43,9 @@ class Scores(NamedTuple):
 
 
 def soft_totals(
-    X: Array, components: Components, anchors: Array, weights: Array | None, kind: Squares
+    X: Array, components: Components, anchors: Array, weights: Array | None, kind: SecondMoments
 ) -> tuple[Array, ...]:
-    xp, (count, width), full = namespace(X), anchors.shape, kind is Squares.FULL
+    xp, (count, width), full = namespace(X), anchors.shape, kind is SecondMoments.FULL
     multiplies = full or components.factors.ndim == 3
     constants = _constants(components, multiplies)
     # A warp multiplies 16 rows of a tile. More warps than that would repeat its products.
@@ -87,11 +87,11 @@ def soft_totals(
     return *parts, objective
 
 
-def soft_findings(X: Array, components: Components, keep_shares: bool) -> tuple[Array, ...]:
+def soft_findings(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
     xp, count = namespace(X), len(components.centres)
     constants = _constants(components, multiplies=components.factors.ndim == 3)
     parameters = [ready(array) for array in components[:3]]
-    if not keep_shares:
+    if not keep_memberships:
         scores = _scores(ready(X), components, parameters, constants, counts=False, keep=False)
         return scores.labels, scores.objectives, None
 

@@ -1,0 +1,1 @@
+"""What every estimator shares: the base class, validation and the iteration loop."""

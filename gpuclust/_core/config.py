@@ -1,0 +1,50 @@
+"""What this installation will run on."""
+
+import os
+import platform
+from importlib.metadata import version
+
+import gpuclust
+from gpuclust._backend import gpu, thread_count
+from gpuclust._backend.workload import LEAST_SPEEDUP
+from gpuclust._kernels.cpu.failure import BuildError, building
+
+
+def configuration() -> dict[str, str]:
+    if why_unavailable := gpu.why_unavailable():
+        cards = {"GPU": f"none: {why_unavailable}", 'backend="auto"': "always the CPU"}
+    else:
+        cards = {f"GPU {index}": card for index, card in enumerate(gpu.describe())}
+        cards["GPU kernels"] = (
+            f"Triton {version('triton')} on sm_80 and later, otherwise portable"
+            if gpu.has_triton()
+            else "portable (Triton is not installed)"
+        )
+        cards['backend="auto"'] = f"the GPU where it should be {LEAST_SPEEDUP} times as fast"
+    return {
+        "gpuclust": gpuclust.__version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "NumPy": version("numpy"),
+        "CPU kernels": _cpu_kernels(),
+        "CPU threads": str(thread_count()),
+        **cards,
+        "Fallbacks": "errors" if os.environ.get("GPUCLUST_STRICT") == "1" else "warnings",
+    }
+
+
+def _cpu_kernels() -> str:
+    try:
+        with building("any kernel"):  # importing Numba takes a while, and can fail
+            from gpuclust._kernels.cpu.compiler import IS_DISABLED
+            from gpuclust._kernels.cpu.vector.llvm import REGISTER_BITS
+    except BuildError as error:
+        return f"portable: {error}"
+    if IS_DISABLED:
+        return "portable: NUMBA_DISABLE_JIT is set"
+    return f"Numba {version('numba')}, {REGISTER_BITS}-bit vectors"
+
+
+def show_config() -> None:
+    """Print the devices, kernels and threads that gpuclust will use."""
+    for name, value in configuration().items():
+        print(f"{name:<16}{value}")

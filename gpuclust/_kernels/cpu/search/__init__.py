@@ -1,0 +1,1 @@
+"""Structures that rule out most candidates in a search for the nearest."""

@@ -1,0 +1,1 @@
+"""k-means and its relatives: mini-batch, fuzzy, and the scatter criteria."""

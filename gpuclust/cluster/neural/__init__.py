@@ -1,0 +1,1 @@
+"""Prototypes that compete for rows: competitive learning, self-organising maps and LVQ."""

@@ -1,1 +1,0 @@
-"""Preparing columns for clustering."""

@@ -1,1 +1,0 @@
-"""Mixtures of distributions, fitted by expectation maximisation."""

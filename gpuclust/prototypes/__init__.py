@@ -1,1 +1,0 @@
-"""Methods that describe each cluster by a point."""
