@@ -75,9 +75,9 @@ def test_scikit_learn_checks(estimator, check):
 @parametrize_with_checks([BernoulliMixture(2, random_state=0)], expected_failed_checks=exemptions)
 def test_scikit_learn_checks_on_binary_input(estimator, check, monkeypatch):
     """The checks make up real numbers, so one binary digit of each is passed on."""
-    checked = BernoulliMixture._checked
+    checked = BernoulliMixture._checked_rows
     binary = staticmethod(lambda X: checked(np.floor(8 * X + X // 1) % 2))
-    monkeypatch.setattr(BernoulliMixture, "_checked", binary)
+    monkeypatch.setattr(BernoulliMixture, "_checked_rows", binary)
     check(estimator)
 
 

@@ -52,11 +52,16 @@ class Context:
     _surveys: _Surveys = field(default_factory=_Surveys, init=False)
 
     @property
-    def X(self) -> Array:
-        """All the rows, for the steps that need them at once."""
+    def resident_rows(self) -> ResidentRows:
+        """The rows, for a step that needs them all at once. Raises if they come in blocks."""
         if not isinstance(self.rows, ResidentRows):
             raise TypeError(sources.WHOLE_ONLY.format(what="read in blocks", how="numpy.array(X)"))
-        return self.rows.block.X
+        return self.rows
+
+    @property
+    def X(self) -> Array:
+        """The array of `resident_rows`."""
+        return self.resident_rows.block.X
 
     @property
     def weights(self) -> Array | None:

@@ -2,16 +2,15 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Annotated, Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust._backend import BACKENDS, Array, Workload, is_host, to_host, warn
+from gpuclust._backend import BACKENDS, Array, Workload, is_host, to_host
 from gpuclust._backend.workload import Kind
 from gpuclust._core.context import Context, open_context
 from gpuclust._core.validation import as_table, check_option, feature_names
@@ -42,6 +41,7 @@ class Estimator(BaseEstimator):
         """What the fitted points are, for the choice of backend."""
         return "centres"
 
+    @contextmanager
     def _fit_context(
         self,
         X: Any,
@@ -51,18 +51,27 @@ class Estimator(BaseEstimator):
         in_blocks: bool = False,
         on_host: bool = False,
         check_values: bool = True,
-    ) -> AbstractContextManager[Context]:
-        """Open the context of a fit. A sequential method runs ``on_host``, whatever the backend."""
+        resumes: bool = False,
+    ) -> Iterator[Context]:
+        """Open the context of a fit, with `open_context`'s options.
+
+        A sequential method runs ``on_host``, whatever the backend. A fit that ``resumes`` an
+        earlier one needs the same columns.
+        """
         backend = check_option("backend", self.backend, BACKENDS)
-        return open_context(
+        names = getattr(self, "feature_names_in_", None) if resumes else feature_names(X)
+        with open_context(
             X,
             "numpy" if on_host else backend,
             work,
             sample_weight=sample_weight,
             in_blocks=in_blocks and not on_host,
             check_values=check_values,
-            feature_names=feature_names(X),
-        )
+            feature_names=names,
+        ) as context:
+            if resumes:
+                self._check_features(X, context)
+            yield context
 
     def _set_fitted(self, context: Context, **attributes: Any) -> None:
         """Replace all fitted attributes at once, so that a fit that fails changes nothing.
@@ -168,10 +177,3 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def warn_unconverged(method: str, max_iter: int) -> None:
-    warn(
-        f"{method} had not converged after max_iter={max_iter} iterations. Raise max_iter or tol.",
-        ConvergenceWarning,
-    )

@@ -27,7 +27,7 @@ class Block:
         return Partition(self.X, self.weights)
 
     @cached_property
-    def counted(self) -> "Block":
+    def without_zero_weights(self) -> "Block":
         """Without the rows of weight 0, whose costs might overflow and spoil a weighted sum."""
         if self.weights is None:
             return self

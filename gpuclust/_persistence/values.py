@@ -17,10 +17,8 @@ from gpuclust._backend import Array, to_host
 from gpuclust._persistence.archive import Archive
 from gpuclust._persistence.scalars import SCALARS, type_name
 from gpuclust.cli.tables.model import TableModel
-from gpuclust.cluster.kmeans.minibatch import Stream
-from gpuclust.cluster.neural.codebook import Codebook
 
-_RECORDS: dict[str, Any] = {"Codebook": Codebook, "Stream": Stream}
+_RECORDS: dict[str, Any] = {}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }

@@ -5,7 +5,7 @@ from gpuclust.cluster.hierarchy.agglomerative import AgglomerativeClustering
 from gpuclust.cluster.kmeans.estimator import KMeans
 from gpuclust.cluster.kmeans.fuzzy import FuzzyCMeans
 from gpuclust.cluster.kmeans.minibatch import MiniBatchKMeans
-from gpuclust.cluster.kmeans.scatter_clustering import ScatterClustering
+from gpuclust.cluster.kmeans.scatter_estimator import ScatterClustering
 from gpuclust.cluster.neural.competitive import CompetitiveLearning
 from gpuclust.cluster.neural.lvq import LVQ
 from gpuclust.cluster.neural.som import SelfOrganizingMap

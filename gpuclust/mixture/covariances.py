@@ -1,4 +1,4 @@
-"""The four kinds of covariance, and the ridge that keeps them invertible."""
+"""The four types of covariance, and the ridge that keeps them invertible."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,45 +9,58 @@ from gpuclust._backend import Array, cholesky, inverse_of_lower, is_host, namesp
 from gpuclust._data.columns import Columns
 from gpuclust._ops.chunked import by_rows
 
+# These change results.
+_MIN_RIDGE_FRACTION = 1e-6  # scikit-learn's ridge, but relative to each variance
+_ROUNDING_ERRORS = 16  # in eps, for each root of the number of columns: what the ridge outweighs
+# A component with no spread in a column gets a deviation far below any real step in its values,
+# but above the rounding of float64 there.
+_FLOOR_PER_RESOLUTION, _FLOOR_PER_DEVIATION = 1e-2, 1e-14
+_FLOOR_IF_ALL_CONSTANT = 1e-6  # there is no scale to take it from
+
 
 class Kind(NamedTuple):
-    """How the components' own covariances, (k, d, d) or (k, d), become the model's."""
+    """A covariance type: how the components' own covariances become the model's.
+
+    Their own are (n_components, n_features, n_features) if ``full``, and otherwise the diagonals.
+    """
 
     full: bool
-    pooled: Callable[[Array, Array], Array]  # those, and the components' shares of the rows
-    shape: Callable[[int, int], tuple[int, ...]]  # for k components and d columns
+    pooled: Callable[[Array, Array], Array]  # from those, and each component's fraction of the rows
+    shape: Callable[[int, int], tuple[int, ...]]  # of the result, for k components and d columns
     n_parameters: Callable[[int, int], int]
 
-    def for_each(self, pooled: Array, k: int, d: int) -> Array:
-        """Back to one for each component, as a view."""
+    def for_each(self, pooled: Array, n_components: int, n_features: int) -> Array:
+        """Return a view of the model's covariances or factors with one for each component."""
         xp = namespace(pooled)
-        own = pooled if self.full else xp.reshape(pooled, (k, -1))
-        return xp.broadcast_to(own, (k, d, d) if self.full else (k, d))
+        if self.full:
+            return xp.broadcast_to(pooled, (n_components, n_features, n_features))
+        return xp.broadcast_to(xp.reshape(pooled, (n_components, -1)), (n_components, n_features))
 
-    def variances(self, own: Array) -> Array:
-        return namespace(own).linalg.diagonal(own) if self.full else own
+    def variances(self, covariances: Array) -> Array:
+        """Return the diagonals."""
+        return namespace(covariances).linalg.diagonal(covariances) if self.full else covariances
 
-    def product(self, factors: Array) -> Array:
-        """Precisions from their factors."""
-        return _each_matrix(lambda U: U @ U.mT, factors) if self.full else factors**2
+    def precisions(self, factors: Array) -> Array:
+        """Return U U' for each factor U."""
+        return _for_each_matrix(lambda U: U @ U.mT, factors) if self.full else factors**2
 
-    def precision_factors(self, covariances: Array) -> Array | None:
-        """Upper triangular U with U U' the inverse; None unless all are positive definite."""
-        xp = namespace(covariances)
-        if not self.full:
-            return 1 / xp.sqrt(covariances)
-        try:
-            return _each_matrix(_inverse_root, covariances).mT
-        except np.linalg.LinAlgError:
-            return None
+    def precisions_cholesky(self, covariances: Array) -> Array | None:
+        """Return upper triangular U with U U' the inverse; None unless positive definite."""
+        if self.full:
+            try:
+                return _for_each_matrix(_inverse_cholesky, covariances).mT
+            except np.linalg.LinAlgError:
+                return None
+        return 1 / namespace(covariances).sqrt(covariances)
 
     def inverse(self, matrices: Array) -> Array | None:
-        """Covariances from precisions or the reverse; None unless all are positive definite."""
-        factors = self.precision_factors(matrices)
-        return None if factors is None else self.product(factors)
+        """Return covariances from precisions or the reverse; None unless positive definite."""
+        factors = self.precisions_cholesky(matrices)
+        return None if factors is None else self.precisions(factors)
 
 
-def _each_matrix(function: Callable[[Array], Array], matrices: Array) -> Array:
+def _for_each_matrix(function: Callable[[Array], Array], matrices: Array) -> Array:
+    """Apply a function to one matrix or a stack, which on the host is spread over the threads."""
     if not is_host(matrices):
         return function(matrices)
     with serial_blas_for(matrices.shape[-1]):
@@ -56,47 +69,58 @@ def _each_matrix(function: Callable[[Array], Array], matrices: Array) -> Array:
         return by_rows(function, matrices, matrices.dtype, matrices[0].size)
 
 
-def _inverse_root(covariances: Array) -> Array:
-    """Lower triangular. Through correlations, so that unlike units cost no digits."""
+def _inverse_cholesky(covariances: Array) -> Array:
+    """Return the inverse lower factor, through correlations so that unlike units cost no digits."""
     xp = namespace(covariances)
     scales = 1 / xp.sqrt(xp.linalg.diagonal(covariances))[..., None]
     return inverse_of_lower(cholesky(covariances * scales * scales.mT)) * scales.mT
 
 
+def _unchanged(covariances: Array, fractions: Array) -> Array:
+    return covariances
+
+
+def _mean_over_components(covariances: Array, fractions: Array) -> Array:
+    xp = namespace(covariances)
+    fractions = xp.reshape(fractions, (-1,) + (1,) * (covariances.ndim - 1))
+    return xp.sum(covariances * fractions, axis=0)
+
+
+def _mean_over_features(variances: Array, fractions: Array) -> Array:
+    return namespace(variances).mean(variances, axis=1)
+
+
 KINDS = {
-    "full": Kind(
-        True, lambda own, _: own, lambda k, d: (k, d, d), lambda k, d: k * d * (d + 1) // 2
-    ),
-    "tied": Kind(
-        True,
-        lambda own, shares: namespace(own).sum(own * shares[:, None, None], axis=0),
-        lambda k, d: (d, d),
-        lambda k, d: d * (d + 1) // 2,
-    ),
-    "diag": Kind(False, lambda own, _: own, lambda k, d: (k, d), lambda k, d: k * d),
-    "spherical": Kind(
-        False, lambda own, _: namespace(own).mean(own, axis=1), lambda k, d: (k,), lambda k, d: k
-    ),
+    "full": Kind(True, _unchanged, lambda k, d: (k, d, d), lambda k, d: k * d * (d + 1) // 2),
+    "tied": Kind(True, _mean_over_components, lambda k, d: (d, d), lambda k, d: d * (d + 1) // 2),
+    "diag": Kind(False, _unchanged, lambda k, d: (k, d), lambda k, d: k * d),
+    "spherical": Kind(False, _mean_over_features, lambda k, d: (k,), lambda k, d: k),
 }
 
 
 class Ridge(NamedTuple):
-    """Each variance v becomes ``v * (1 + share) + floors``."""
+    """Each variance v becomes ``v * (1 + fraction) + floors``."""
 
-    share: float
+    fraction: float
     floors: Array
+
+    def increments(self, variances: Array) -> Array:
+        """Return what to add to these variances, which cancellation may have left below 0."""
+        return namespace(variances).abs(variances) * (1 + self.fraction) - variances + self.floors
 
 
 def automatic_ridge(columns: Columns, kind: Kind, eps: float) -> Ridge:
-    """A ridge in each component's own units, so that no tight component is swamped.
+    """Return a ridge in each component's own units, so that no tight component is swamped.
 
-    The share outweighs rounding, which keeps collinear columns positive definite. The floor is
-    for a component with no spread at all in a column: a hundredth of that column's resolution.
+    The fraction outweighs rounding, which keeps collinear columns positive definite. The floor is
+    for a component with no spread at all in a column.
     """
-    deviations, resolutions = columns[:2]
-    floors = np.maximum(1e-2 * resolutions, 1e-14 * deviations) ** 2
-    finest = np.min(floors[floors > 0], initial=np.inf)
-    # One variance for all columns must not take the floor of the coarsest.
-    floors = np.where((floors > 0) & (kind is not KINDS["spherical"]), floors, finest)
-    share = max(1e-6, 16 * eps * len(floors) ** 0.5)
-    return Ridge(share, np.where(floors < np.inf, floors, 1e-6))
+    by_resolution = _FLOOR_PER_RESOLUTION * columns.resolutions
+    floors = np.maximum(by_resolution, _FLOOR_PER_DEVIATION * columns.deviations) ** 2
+    finest = floors[floors > 0].min() if floors.any() else _FLOOR_IF_ALL_CONSTANT
+    if (
+        kind is KINDS["spherical"]
+    ):  # one variance for all columns must not take a coarse one's floor
+        floors = np.full_like(floors, finest)
+    fraction = max(_MIN_RIDGE_FRACTION, _ROUNDING_ERRORS * eps * len(floors) ** 0.5)
+    return Ridge(fraction, np.where(floors > 0, floors, finest))

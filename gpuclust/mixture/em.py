@@ -1,37 +1,48 @@
-"""Expectation maximisation, for any family of components."""
+"""Expectation maximisation (Dempster, Laird and Rubin, 1977), for any family of components.
+
+    E-step:   r_ij = w_j p_j(x_i) / sum_l w_l p_l(x_i)       the responsibilities (`BayesRule`)
+    M-step:   w_j  = sum_i r_ij / n, and the p_j that are likeliest for rows weighted by r_ij
+
+The responsibilities are never stored. The E-step reduces them at once to sufficient statistics.
+"""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust._backend import Array, namespace, read_scalars
-from gpuclust._core.iteration import Progress, silent
 from gpuclust._data import Rows
-from gpuclust._data.soft_assignment import component_sums, in_dtype
-from gpuclust._ops.soft_sums import Components, SecondMoments, SoftAssignment, SoftmaxRule, SoftSums
+from gpuclust._data.soft_assignment import in_dtype, weighted_sums
+from gpuclust._ops.soft_sums import (
+    Components,
+    SecondMoments,
+    SoftAssignment,
+    SoftmaxRule,
+    SoftSums,
+)
 
-_MOST_ANCHORINGS = 3
-_LEAST_WEIGHT = 1e-300  # has a logarithm
+_MIN_WEIGHT = 1e-300  # a weight of 0 has no logarithm
 # EM only climbs, so a return to an earlier likelihood means that only rounding moves it. That
 # happens with collinear float32 columns, whose thinnest variance is little more than rounding.
-_LONGEST_CYCLE = 32
+_LONGEST_CYCLE = 31
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """The first two are float64. The last two are for Gaussians, in scikit-learn's shapes."""
+    """Float64 parameters. The last two are for Gaussians, in scikit-learn's shapes."""
 
     weights: Array
     means: Array
     covariances: Array = None
-    precision_factors: Array = None
+    precisions_cholesky: Array = None
 
 
 @dataclass(frozen=True)
 class BayesRule(SoftmaxRule):
-    """The responsibilities r_ij = w_j p_j(x_i) / p(x_i), from the costs -log(w_j p_j(x_i))."""
+    """The responsibilities, from the (n_components, n_samples) costs -log(w_j p_j(x_i))."""
 
     def __call__(self, costs: Array) -> SoftAssignment:
         xp = namespace(costs)
@@ -44,84 +55,95 @@ class BayesRule(SoftmaxRule):
 
 
 class Density(NamedTuple):
-    """-log(weight_j p_j(x)) is ``base`` plus the cost of x at component j."""
+    """A mixture as quadratic costs: -log(w_j p_j(x)) is ``base_cost`` plus the cost of x at j."""
 
     components: Components
-    base: Array  # kept apart, in float64, because it can be large
+    base_cost: Array  # kept apart, in float64, because it can be large
 
     @classmethod
-    def of(cls, mixture: Mixture, centres: Array, factors: Array, peaks: Array) -> "Density":
-        """For log-densities ``peaks - |(x - centres) @ factors|^2 / 2``."""
-        xp = namespace(peaks)
-        biases = -peaks - xp.log(xp.maximum(mixture.weights, _LEAST_WEIGHT))
-        base = xp.min(biases)
-        return cls(Components(centres, factors * math.sqrt(0.5), biases - base, BayesRule()), base)
+    def of(cls, weights: Array, centres: Array, factors: Array, log_peaks: Array) -> "Density":
+        """Return that of log-densities ``log_peaks - |(x - centres) @ factors|^2 / 2``."""
+        xp = namespace(log_peaks)
+        biases = -log_peaks - xp.log(xp.maximum(weights, _MIN_WEIGHT))
+        base_cost = xp.min(biases)
+        components = Components(centres, factors * math.sqrt(0.5), biases - base_cost, BayesRule())
+        return cls(components, base_cost)
 
 
-class Family(Protocol):
-    """A kind of component."""
+class Statistics(NamedTuple):
+    """What an E-step hands to the M-step."""
+
+    sums: SoftSums  # weighted by the responsibilities, and about the anchors
+    anchors: Array  # a point near each component, so that its sums keep their digits
+    log_likelihood: float = math.nan  # the mean over the rows
+
+
+class Family(ABC):
+    """A kind of component. One whose log-density is quadratic needs no E-step of its own."""
 
     @property
-    def squares(self) -> SecondMoments:
-        """What `maximise` needs."""
+    @abstractmethod
+    def second_moments(self) -> SecondMoments:
+        """The second moments that the M-step needs."""
 
-    def density(self, mixture: Mixture) -> Density: ...
+    @abstractmethod
+    def density(self, mixture: Mixture) -> Density:
+        """Return the mixture as quadratic costs."""
 
-    def maximise(self, sums: SoftSums, anchors: Array, former: Mixture) -> Mixture:
-        """The likeliest components for these sums. One that has no rows stays as it was."""
+    def e_step(self, rows: Rows, mixture: Mixture) -> Statistics:
+        """Compute the responsibilities, and return the sufficient statistics under them."""
+        return self._statistics(rows, self.density(mixture))
 
-    def doubts(self, sums: SoftSums, mixture: Mixture) -> tuple[Array, Array]:
-        """Whether the anchors were too far from the new means, and whether it is singular."""
+    @abstractmethod
+    def m_step(self, statistics: Statistics, mixture: Mixture) -> Mixture:
+        """Return ``mixture`` with the likeliest components. One that has no rows stays as it is."""
+
+    def _statistics(self, rows: Rows, density: Density, anchors: Array = None) -> Statistics:
+        """Make one pass over the rows, with sums about ``anchors`` or the components' centres."""
+        components = in_dtype(density.components, rows.like.dtype)
+        anchors = components.centres if anchors is None else anchors
+        sums = rows.map_reduce(weighted_sums, components, anchors, self.second_moments)
+        total_weight = namespace(anchors).sum(sums.weights)
+        (log_likelihood,) = read_scalars(-sums.objective / total_weight - density.base_cost)
+        if not math.isfinite(log_likelihood):
+            raise ValueError(
+                "A row of X is too far from every component for its likelihood to be held in "
+                f"{rows.like.dtype}. Start nearer to the data, or pass X as float64."
+            )
+        return Statistics(sums, anchors, log_likelihood)
 
 
-class Fit(NamedTuple):
+class EMState(NamedTuple):
     mixture: Mixture
-    history: list[float]  # the mean log-likelihood before each M-step
-    converged: bool
+    # The mean log-likelihood before each M-step, after that of any fit that this one goes on from.
+    log_likelihoods: tuple[float, ...] = (-math.inf,)
 
 
 @dataclass(frozen=True)
-class Trainer:
+class EM:
+    """EM on some rows, as a `Method`."""
+
+    rows: Rows
     family: Family
-    priors: Array | None  # mixing weights to hold fixed
-    max_iter: int
     tol: float
-    progress: Progress = silent
+    priors: Array | None = None  # mixing weights to hold fixed
 
-    @np.errstate(all="ignore")  # the checks below name the cause
-    def step(self, rows: Rows, density: Density, former: Mixture) -> tuple[Mixture, float]:
-        """One E-step under ``density`` and one M-step; and the mean log-likelihood before them."""
-        components = in_dtype(density.components, rows.like.dtype)
-        xp, anchors = namespace(components.centres), components.centres
-        for _ in range(_MOST_ANCHORINGS):
-            sums = rows.map_reduce(component_sums, components, anchors, self.family.squares)
-            total = xp.sum(sums.weights)
-            weights = sums.weights / total if self.priors is None else self.priors
-            mixture = self.family.maximise(sums, anchors, replace(former, weights=weights))
-            likelihood, cancelled, singular = read_scalars(
-                -sums.objective / total - density.base, *self.family.doubts(sums, mixture)
-            )
-            if not math.isfinite(likelihood):
-                raise ValueError(
-                    "A row of X is too far from every component for its likelihood to be held in "
-                    f"{rows.like.dtype}. Start nearer to the data, or pass X as float64."
-                )
-            if not cancelled:
-                break
-            anchors = xp.astype(mixture.means, anchors.dtype)
-        if singular:
-            raise ValueError(
-                "A component's covariance is singular: it has too few distinct rows, or columns "
-                'are constant or collinear. Use reg_covar="auto", or a larger reg_covar.'
-            )
-        return mixture, likelihood
+    @np.errstate(all="ignore")  # the steps' own checks name the cause of any overflow
+    def step(self, state: EMState) -> EMState:
+        """Take one E-step and one M-step."""
+        statistics = self.family.e_step(self.rows, state.mixture)
+        mixture = self.m_step(statistics, state.mixture)
+        return EMState(mixture, (*state.log_likelihoods, statistics.log_likelihood))
 
-    def fit(self, rows: Rows, mixture: Mixture, former_likelihood: float = -math.inf) -> Fit:
-        history = [former_likelihood]
-        for _ in range(self.max_iter):
-            mixture, likelihood = self.step(rows, self.family.density(mixture), mixture)
-            history.append(likelihood)
-            self.progress(likelihood)
-            if any(abs(likelihood - earlier) < self.tol for earlier in history[-_LONGEST_CYCLE:-1]):
-                return Fit(mixture, history[1:], converged=True)
-        return Fit(mixture, history[1:], converged=False)
+    def m_step(self, statistics: Statistics, mixture: Mixture) -> Mixture:
+        """Update the mixing weights, and have the family update the components."""
+        counts = statistics.sums.weights
+        weights = counts / namespace(counts).sum(counts) if self.priors is None else self.priors
+        return self.family.m_step(statistics, replace(mixture, weights=weights))
+
+    def has_converged(self, previous: EMState, state: EMState) -> bool:
+        recent = previous.log_likelihoods[-_LONGEST_CYCLE:]
+        return any(abs(state.log_likelihoods[-1] - earlier) < self.tol for earlier in recent)
+
+    def objective(self, state: EMState) -> float:
+        return state.log_likelihoods[-1]

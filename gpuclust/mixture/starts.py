@@ -1,4 +1,4 @@
-"""First parameters for EM."""
+"""Starts for EM: an M-step on a hard partition of a sample, or on random responsibilities."""
 
 from dataclasses import dataclass, replace
 
@@ -12,112 +12,140 @@ from gpuclust._backend import (
     constant,
     namespace,
     safe_origin,
+    serial_blas_for,
     to_device_of,
+    to_host,
 )
-from gpuclust._core.iteration import silent
-from gpuclust._data import ResidentRows, Rows, Sample
-from gpuclust._ops.group_sums import group_sums
+from gpuclust._core.iteration import iterate
+from gpuclust._data import ResidentRows, Sample
 from gpuclust._ops.nearest import nearest
-from gpuclust._ops.soft_sums import Components, SoftSums, moments
-from gpuclust.cluster.kmeans.fuzzy import Memberships
-from gpuclust.cluster.kmeans.relocation import rough_centres
-from gpuclust.cluster.kmeans.seeding import kmeans_plus_plus, random_rows
-from gpuclust.mixture.em import Density, Mixture, Trainer
+from gpuclust._ops.soft_sums import SecondMoments, SoftSums, moments
+from gpuclust.cluster.kmeans.starts import SEEDINGS
+from gpuclust.mixture.em import EM, EMState, Mixture, Statistics
 
-_CENTRE_FINDERS = {
-    "kmeans": rough_centres,
-    "k-means++": kmeans_plus_plus,
-    "random_from_data": random_rows,
-}
-METHODS = (*_CENTRE_FINDERS, "random")
+# scikit-learn's names for the seedings.
+_SEEDING_NAMES = {"kmeans": "k-means", "k-means++": "k-means++", "random_from_data": "random"}
+METHODS = (*_SEEDING_NAMES, "random")
 
-_CRISP = 1 + 2.0**-20  # a fuzzifier under which each row goes to its nearest centre
-_AUDITION_STEPS = 3
+# These change results.
+_MAX_LIKE_DEVIATIONS = 2  # columns within this ratio gain nothing from being standardised
+_TRIAL_STEPS = 3  # after which the likelier start nearly always stays so
 _CLEAR_GAIN = 1e-4  # or rounding, and so the backend, would choose between equal starts
 
 
 @dataclass(frozen=True)
 class Starter:
-    trainer: Trainer
+    """Makes starts for ``em`` on a sample of its rows."""
+
+    em: EM
     sample: Sample
     deviations: Array  # of each column, on the host
+    default: Mixture  # stands in for any component that gets no rows
 
-    def start(self, method: str, blank: Mixture, rng: np.random.Generator) -> Mixture:
-        """``blank`` stands in for any component that gets no rows.
+    def start(self, method: str, rng: np.random.Generator) -> Mixture:
+        """Return the start that ``init_params`` names.
 
         A column in large units decides k-means on the raw data, and many noise columns decide it
         on standardised data. So both are tried, and the likelier after a few steps wins.
         """
         if method == "random":
-            return self._from_random_shares(blank, rng)
-        xp, candidates = namespace(blank.means), []
-        for scales in self._scalings():
-            centres = self._centres(method, blank.means.shape[0], scales, rng)
-            centres = to_device_of(centres, blank.means)
-            mixture = self.around(centres, blank, scales)
-            if (priors := self.trainer.priors) is not None:
-                # The largest cluster has to start as the component of largest prior.
-                order = xp.take(xp.argsort(mixture.weights), xp.argsort(xp.argsort(priors)))
-                mixture = self.around(xp.take(centres, order, axis=0), blank, scales)
-            candidates.append(mixture)
-        first, last = candidates[0], candidates[-1]
-        if last is not first and self._audition(last) > self._audition(first) + _CLEAR_GAIN:
-            return last
-        return first
+            return self._from_random_responsibilities(rng)
+        raw, *others = (self._from_seeding(method, scales, rng) for scales in self._scalings())
+        for standardised in others:
+            if self._trial(standardised) > self._trial(raw) + _CLEAR_GAIN:
+                return standardised
+        return raw
 
-    def around(self, centres: Array, blank: Mixture, scales: Array | None = None) -> Mixture:
-        """The components of the rows nearest to each centre."""
-        xp = namespace(centres)
-        scales = to_device_of(self._scalings()[0] if scales is None else scales, centres)
-        biases = xp.zeros_like(centres[:, 0])
-        crisp = Components(
-            centres, xp.broadcast_to(scales, centres.shape), biases, Memberships(_CRISP)
-        )
-        former = replace(blank, means=as_float64(centres))
-        free = replace(self.trainer, priors=None)
-        return free.step(self._rows(), Density(crisp, 0.0), former)[0]
-
-    def _centres(self, method: str, count: int, scales: Array, rng: np.random.Generator) -> Array:
-        """The means of clusters that are found on the scaled columns.
-
-        Undoing the scales would not do: it rounds an extreme value by more than the others' spread.
-        """
-        X, weights = self.sample
-        xp, origin = namespace(X), safe_origin(X)
-        scaled = (X - origin) * scales
-        centres = _CENTRE_FINDERS[method](ResidentRows(scaled, weights), count, rng)
-        anchors = as_float64(centres / scales + origin)
-        sums = group_sums(X, nearest(scaled, centres), anchors, weights)
-        return xp.astype(anchors + sums.mean_offsets(), X.dtype)
-
-    def _rows(self) -> Rows:
-        return ResidentRows(*self.sample)
+    def around(self, means: Array) -> Mixture:
+        """Return the components of the rows nearest to each of these means."""
+        X = self.sample.X
+        labels = nearest(X, to_device_of(means, X))
+        return self._from_labels(to_host(labels), to_host(as_float64(means)))
 
     def _scalings(self) -> list[Array]:
+        """Return factors for the columns: all alike, and if it matters, those that standardise."""
         X, varying = self.sample.X, self.deviations[self.deviations > 0]
         widest = varying.max(initial=0) or 1.0
         scalings = [np.full(X.shape[1], 1 / widest)]
-        if widest > 2 * varying.min(initial=np.inf):
+        if widest > _MAX_LIKE_DEVIATIONS * varying.min(initial=np.inf):
             scalings.append(1 / np.where(self.deviations > 0, self.deviations, widest))
         return [constant(scales, X, X.dtype) for scales in scalings]
 
-    def _audition(self, mixture: Mixture) -> float:
-        brief = replace(self.trainer, max_iter=_AUDITION_STEPS, progress=silent)
-        return brief.fit(self._rows(), mixture).history[-1]
+    def _from_seeding(self, method: str, scales: Array, rng: np.random.Generator) -> Mixture:
+        """Return the components of the clusters that a seeding finds in the scaled columns."""
+        X, weights = self.sample
+        origin = safe_origin(X)
+        scaled = (X - origin) * scales
+        n_components = self.default.means.shape[0]
+        centres = SEEDINGS[_SEEDING_NAMES[method]](ResidentRows(scaled, weights), n_components, rng)
+        labels = to_host(nearest(scaled, centres))
+        centres = to_host(as_float64(centres / scales + origin))
+        if self.em.priors is not None:
+            # The largest cluster has to start as the component of largest prior.
+            sizes = np.bincount(labels, to_host(weights), n_components)
+            prior_ranks = np.argsort(np.argsort(to_host(self.em.priors), stable=True))
+            order = np.argsort(sizes, stable=True)[prior_ranks]
+            labels, centres = np.argsort(order)[labels], centres[order]
+        return self._from_labels(labels, centres)
 
-    def _from_random_shares(self, blank: Mixture, rng: np.random.Generator) -> Mixture:
-        (X, weights), family = self.sample, self.trainer.family
-        xp, count = namespace(X), blank.means.shape[0]
-        anchors = xp.broadcast_to(safe_origin(X), blank.means.shape)
+    @np.errstate(all="ignore")  # the M-step's own check names the cause
+    def _from_labels(self, labels: Array, centres: Array) -> Mixture:
+        """Take an M-step in which each row belongs wholly to its cluster. Both are on the host."""
+        X, weights = to_host(self.sample.X), to_host(self.sample.weights)
+        second_moments = self.em.family.second_moments
+        totals, anchors = _cluster_statistics(X, weights, labels, centres, second_moments)
+        like = self.default.means
+        counts, offsets, products = (to_device_of(total, like) for total in totals)
+        sums = SoftSums(counts, offsets, products, objective=0.0)
+        anchors = to_device_of(anchors, like)
+        return self._m_step(Statistics(sums, anchors), replace(self.default, means=anchors))
+
+    def _from_random_responsibilities(self, rng: np.random.Generator) -> Mixture:
+        X, weights = self.sample
+        like = self.default.means
+        anchors = namespace(X).broadcast_to(safe_origin(X), like.shape)
         sums = SoftSums(0.0, 0.0, 0.0, 0.0)
-        for part in chunks(X.shape[0], blank.means.size, X):
-            shares = rng.random((count, part.stop - part.start))
-            counts = constant(shares / shares.sum(axis=0), X) * weights[part]
-            totals = all_to_device_of(
-                moments(X[part, :], counts, anchors, family.squares), blank.means
-            )
-            sums += SoftSums(totals[0], totals[1], totals[2], objective=0.0)
-        weights = sums.weights / namespace(sums.weights).sum(sums.weights)
-        return family.maximise(
-            sums, to_device_of(anchors, weights), replace(blank, weights=weights)
-        )
+        for part in chunks(X.shape[0], like.size, X):
+            draws = rng.random((like.shape[0], part.stop - part.start))
+            responsibilities = constant(draws / draws.sum(axis=0), X) * weights[part]
+            totals = moments(X[part, :], responsibilities, anchors, self.em.family.second_moments)
+            counts, offsets, second_moments = all_to_device_of(totals, like)
+            sums += SoftSums(counts, offsets, second_moments, objective=0.0)
+        return self._m_step(Statistics(sums, to_device_of(anchors, like)), self.default)
+
+    def _m_step(self, statistics: Statistics, mixture: Mixture) -> Mixture:
+        return replace(self.em, priors=None).m_step(statistics, mixture)
+
+    def _trial(self, mixture: Mixture) -> float:
+        """Return the log-likelihood of the sample after a few steps from this start."""
+        em = replace(self.em, rows=ResidentRows(*self.sample))
+        return em.objective(iterate(em, EMState(mixture), _TRIAL_STEPS).state)
+
+
+def _cluster_statistics(
+    X: Array, weights: Array, labels: Array, centres: Array, second_moments: SecondMoments
+) -> tuple[tuple[Array, Array, Array], Array]:
+    """Return each cluster's weight, offsets and second moments, and the anchor that they are about.
+
+    That is its heaviest row, from which equal values differ by exactly 0; or if it is empty, its
+    centre.
+    """
+    n_clusters, n_features = centres.shape
+    anchors, offsets = centres.copy(), np.zeros_like(centres)
+    is_full = second_moments is SecondMoments.FULL
+    products = np.zeros((n_clusters, n_features, n_features)) if is_full else offsets.copy()
+    ends = np.cumsum(np.bincount(labels, minlength=n_clusters))
+    with serial_blas_for(n_features):
+        for cluster, members in enumerate(np.split(np.argsort(labels, stable=True), ends[:-1])):
+            own_weights = weights[members]
+            if not own_weights.any():
+                continue
+            anchors[cluster] = X[members[own_weights.argmax()]]
+            differences = X[members] - anchors[cluster]
+            weighted = own_weights[:, None] * differences
+            offsets[cluster] = weighted.sum(axis=0)
+            if is_full:
+                products[cluster] = weighted.T @ differences
+            else:
+                products[cluster] = (weighted * differences).sum(axis=0)
+    return (np.bincount(labels, weights, n_clusters), offsets, products), anchors

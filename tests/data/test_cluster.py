@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import GaussianMixture, KMeans
-from gpuclust.cluster.kmeans import estimator as kmeans
+from gpuclust._core import iteration
 from tests.support import hard_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
@@ -50,7 +50,7 @@ def test_a_worker_dies_in_mid_fit(client, monkeypatch):
         if next(passes) == 2:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    monkeypatch.setattr(kmeans, "progress_bar", lambda *_: nullcontext(kill_at_the_third_pass))
+    monkeypatch.setattr(iteration, "progress_bar", lambda *_: nullcontext(kill_at_the_third_pass))
     model = KMeans(4, init=X[:4]).fit(da.from_array(X, (200, 3)).persist())
     assert not victims
     assert_allclose(model.cluster_centers_, want.cluster_centers_, atol=1e-12)

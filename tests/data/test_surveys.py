@@ -23,4 +23,4 @@ def test_a_dead_column_needs_float64_only_if_it_alone_tells_rows_apart(kind, sui
     X = np.c_[hard_table(kind, (500, 2), "f4"), 1e-30 * hard_table("plain", (500, 1), "f4", 1)]
     with open_context(X, "numpy", Workload("pairs", 1)) as job:
         assert job.suits_float32() == suits
-        assert not job.columns.each_suits_float32
+        assert not job.survey_columns().each_suits_float32

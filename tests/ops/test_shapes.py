@@ -14,7 +14,7 @@ from gpuclust._ops.normalize import cosine_coordinates
 from gpuclust._ops.projection import project
 from gpuclust._ops.soft_sums import Components, SecondMoments, soft_rows, soft_sums
 from gpuclust._ops.sparse_product import sparse_product
-from gpuclust.cluster.neural.online import Learner
+from gpuclust.cluster.neural.online import Learner, Schedule
 from gpuclust.mixture.em import BayesRule
 from tests.support import hard_table
 
@@ -62,7 +62,7 @@ def test_misfits_on_the_host():
     with pytest.raises(ValueError, match=r"matrix is \(5, 5\)"):
         sparse_product(np.ones((4, 2)), csr_array(np.eye(5)))
     with pytest.raises(ValueError, match=r"prototypes is \(3, 400\)"):
-        Learner(np.ones((3, 400)), False).learn(np.ones((9, 4)), np.arange(9), np.ones(9))
+        Learner(np.ones((3, 400)), False).learn(np.ones((9, 4)), np.arange(9), Schedule(np.ones(9)))
 
 
 @pytest.mark.parametrize("n_features", [1, 3000])

@@ -15,8 +15,8 @@ from gpuclust._kernels.gpu import bounds, soft_sums
 from gpuclust._ops.nearest import nearest
 from gpuclust.cli._bench.data import make_table, some_rows
 from gpuclust.cli._bench.tasks import CLIFF_TASKS
-from gpuclust.cluster.kmeans.lloyd import Settings, divide
-from gpuclust.cluster.kmeans.seeding import kmeans_plus_plus
+from gpuclust.cluster.kmeans.lloyd import Lloyd
+from gpuclust.cluster.kmeans.starts import kmeans_plus_plus
 from tests.stand_in.arrays import ledger
 from tests.stand_in.shortcuts import large_tiles, numbers_from_the_cpu
 
@@ -92,7 +92,7 @@ def lloyd_centres(X, count, n_steps):
     """The centres that each step meets, from the CPU."""
     rows, centres = ResidentRows(X), [some_rows(X, count)]
     while len(centres) < n_steps:
-        centres.append(divide(rows, centres[-1], Settings(1, 0.0)).following)
+        centres.append(Lloyd(rows).assign(centres[-1]).new_centres)
     assert not np.array_equal(*centres[-2:]), "centres that stand still prove nothing"
     return centres
 

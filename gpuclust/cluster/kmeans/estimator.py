@@ -1,31 +1,31 @@
-"""The k-means estimator."""
+"""The k-means estimator. Its updates are in `lloyd`, and its default search in `relocation`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._backend import Array, Workload, warn
-from gpuclust._core.estimator import warn_unconverged
-from gpuclust._core.iteration import progress_bar
+from gpuclust._core.iteration import Loop, Progress, Result
 from gpuclust._core.validation import Seed, as_generator, check_integer, check_option, check_real
 from gpuclust._data import assignment
-from gpuclust.cluster.kmeans.base import CentresEstimator
+from gpuclust.cluster.kmeans.base import BaseKMeans
 from gpuclust.cluster.kmeans.geometry import GEOMETRIES, Geometry
-from gpuclust.cluster.kmeans.lloyd import Descent, Settings, hartigan, lloyd
-from gpuclust.cluster.kmeans.relocation import relocate
+from gpuclust.cluster.kmeans.lloyd import Clustering, Lloyd, Tolerance
+from gpuclust.cluster.kmeans.relocation import Relocation
 
 _ALGORITHMS = ("auto", "lloyd", "elkan", "hartigan")
-_USUAL_PASSES = 30
+_N_RANDOM_STARTS = 10  # as in scikit-learn
+_USUAL_PASSES = 30  # for the choice of backend
 
 
-class KMeans(CentresEstimator):
+class KMeans(BaseKMeans):
     """Find the centres that leave the least sum of squared distances from rows to centres.
 
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of centres.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
         The starting centres. A callable is called as ``init(X, n_clusters, random_state=...)``.
     n_init : int or "auto", default="auto"
@@ -39,6 +39,7 @@ class KMeans(CentresEstimator):
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator, RandomState or None
+        Seeds the starts and the relocation.
     copy_x : bool, default=True
         Has no effect, as X is never changed.
     algorithm : {"auto", "lloyd", "elkan", "hartigan"}, default="auto"
@@ -48,10 +49,12 @@ class KMeans(CentresEstimator):
     metric : {"euclidean", "cosine"}, default="euclidean"
         With "cosine", centres have unit length, and distances and ``inertia_`` are 1 - cos.
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
+        The centres.
     labels_ : array of shape (n_samples,)
         Always equal to ``predict(X)``.
     inertia_ : float
@@ -63,8 +66,17 @@ class KMeans(CentresEstimator):
     kernels_ : {"fused", "portable"}
         Whether compiled kernels took part.
 
+    References
+    ----------
+    Lloyd, "Least squares quantization in PCM", IEEE Transactions on Information Theory, 1982.
+
+    Arthur and Vassilvitskii, "k-means++: the advantages of careful seeding", SODA, 2007.
+
+    Fritzke, "Breathing k-means", arXiv:2006.15666, 2020.
+
     Examples
     --------
+    >>> from gpuclust import KMeans
     >>> KMeans(2, random_state=0).fit([[0, 0], [0, 2], [9, 0], [9, 2]]).inertia_
     4.0
     """
@@ -97,68 +109,93 @@ class KMeans(CentresEstimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X. A weight of 2 counts a row twice."""
-        n_clusters = check_integer("n_clusters", self.n_clusters)
-        max_iter, tol = check_integer("max_iter", self.max_iter), check_real("tol", self.tol)
-        given = not (isinstance(self.init, str) or callable(self.init))
-        relocates = check_option("algorithm", self.algorithm, _ALGORITHMS) == "auto" and not given
-        n_starts = self._count_starts(given, relocates)
-        geometry, rng = self._geometry, as_generator(self.random_state)
+        """Cluster the rows of X.
 
-        transfers = self.algorithm == "hartigan"
-        work = Workload("centres", n_clusters, n_starts * min(max_iter, _USUAL_PASSES))
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, in memory, in a ``.npy`` file or in a Dask array.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import KMeans
+        >>> KMeans(1).fit([[0], [4]], sample_weight=[3, 1]).cluster_centers_
+        array([[1.]])
+        """
+        n_clusters = check_integer("n_clusters", self.n_clusters)
+        max_iter = check_integer("max_iter", self.max_iter)
+        tol = check_real("tol", self.tol)
+        geometry = self._geometry
+        rng = as_generator(self.random_state)
+        transfers = check_option("algorithm", self.algorithm, _ALGORITHMS) == "hartigan"
         if transfers and self.metric != "euclidean":
             raise ValueError('algorithm="hartigan" needs metric="euclidean".')
 
-        with (
-            self._fitting(X, sample_weight, work, in_blocks=True, on_host=transfers) as context,
-            progress_bar(self.verbose, "k-means", "inertia") as progress,
-        ):
+        loop = Loop("k-means", "inertia", self.verbose, max_iter, self._n_starts())
+        work = Workload("centres", n_clusters, loop.n_init * min(max_iter, _USUAL_PASSES))
+        with self._fit_context(
+            X, sample_weight, work, in_blocks=True, on_host=transfers
+        ) as context:
             context.require_rows("n_clusters", n_clusters)
             embedded = context.transformed(geometry.embed)
-            rows, settings = (
-                embedded.rows,
-                Settings.with_tolerance(max_iter, tol, embedded.validate()),
+            lloyd = Lloyd(embedded.rows, geometry, Tolerance.relative(tol, embedded.validate()))
+
+            def run(progress: Progress) -> Result[Clustering]:
+                centres = self._start(context, lloyd.rows, rng)
+                if self._relocates:
+                    return Relocation(lloyd, max_iter, rng, progress).run(centres)
+                result = lloyd.run(centres, max_iter, progress)
+                if transfers:
+                    from gpuclust.cluster.kmeans.transfer import hartigan  # imports Numba
+
+                    result = hartigan(context.X, context.weights, result, max_iter)
+                return result
+
+            result = loop.best_run(run, loss=lloyd.objective)
+            _warn_of_empty_clusters(result.state)
+            self._set_fitted(
+                context,
+                cluster_centers_=result.state.centres,
+                labels_=lloyd.rows.map(assignment.labels, result.state.centres),
+                inertia_=lloyd.objective(result.state),
+                n_iter_=result.n_iter,
             )
-            settings = replace(settings, geometry=geometry, progress=progress)
-
-            def descend() -> Descent:
-                start = self._start(context, rows, rng)
-                if relocates:
-                    return relocate(rows, start, settings, rng)
-                descent = lloyd(rows, start, settings)
-                return (
-                    hartigan(context.X, context.weights, descent, settings)
-                    if transfers
-                    else descent
-                )
-
-            best = min((descend() for _ in range(n_starts)), key=lambda run: run.clustering.error)
-            self.cluster_centers_ = context.to_output(best.clustering.centres)
-            self.labels_ = context.to_output(rows.map(assignment.labels, best.clustering.centres))
-            self.inertia_ = geometry.error_scale * best.clustering.error
-            self.n_iter_ = best.n_iter
-        _warn_of_shortfalls(best, max_iter)
         return self
 
     @property
     def _geometry(self) -> Geometry:
         return GEOMETRIES[check_option("metric", self.metric, GEOMETRIES)]
 
-    def _count_starts(self, given: bool, relocates: bool) -> int:
-        if self.n_init != "auto":
-            asked = check_integer("n_init", self.n_init)
-            return 1 if given else asked
-        return 1 if given or relocates or self.init == "k-means++" else 10
+    @property
+    def _has_given_centres(self) -> bool:
+        return not (isinstance(self.init, str) or callable(self.init))
+
+    @property
+    def _relocates(self) -> bool:
+        return self.algorithm == "auto" and not self._has_given_centres
+
+    def _n_starts(self) -> int:
+        n_init = None if self.n_init == "auto" else check_integer("n_init", self.n_init)
+        if self._has_given_centres:
+            return 1  # every run would be the same
+        has_good_start = self._relocates or self.init == "k-means++"
+        return n_init or (1 if has_good_start else _N_RANDOM_STARTS)
 
 
-def _warn_of_shortfalls(result: Descent, max_iter: int) -> None:
-    if n_empty := result.clustering.n_empty:
-        n_clusters = result.clustering.centres.shape[0]
+def _warn_of_empty_clusters(clustering: Clustering) -> None:
+    if n_empty := clustering.n_empty:
+        n_clusters = clustering.centres.shape[0]
         warn(
             f"X has only {n_clusters - n_empty} distinct rows, so {n_empty} of the "
             f"{n_clusters} clusters are empty. Lower n_clusters.",
             ConvergenceWarning,
         )
-    elif not result.converged:
-        warn_unconverged("k-means", max_iter)

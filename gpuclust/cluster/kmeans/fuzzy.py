@@ -1,12 +1,12 @@
-"""Fuzzy c-means (Bezdek, 1981), which minimises the sum of u_ij^m |x_i - c_j|^2 by turns:
+"""Fuzzy c-means (Bezdek, 1981), which lowers the sum of u_ij^m |x_i - c_j|^2 by turns:
 
-u_ij  is in proportion to  (1 / |x_i - c_j|^2) ^ (1 / (m - 1))
-c_j   =  sum_i u_ij^m x_i  /  sum_i u_ij^m
+u_ij = (1 / |x_i - c_j|^2)^(1 / (m - 1)), scaled to add up to 1 over j     (`Memberships`)
+c_j  = sum_i u_ij^m x_i / sum_i u_ij^m                                     (`FuzzyUpdates.step`)
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from sklearn.base import ClusterMixin
 
@@ -14,68 +14,77 @@ from gpuclust._backend import (
     Array,
     Workload,
     as_float64,
-    chunks,
     dots,
     namespace,
     read_scalars,
     squared_norms,
-    to_device_of,
     to_host,
 )
 from gpuclust._core.context import Context
-from gpuclust._core.estimator import Estimator, warn_unconverged
-from gpuclust._core.iteration import Progress, progress_bar
+from gpuclust._core.estimator import Estimator
+from gpuclust._core.iteration import Loop, iterate
 from gpuclust._core.validation import Seed, as_generator, check_integer, check_real
-from gpuclust._data import Block, Rows, assignment
-from gpuclust._data import soft_assignment as soft
-from gpuclust._ops.soft_sums import Components, FuzzyRule, SecondMoments, SoftAssignment, soft_rows
-from gpuclust.cluster.kmeans.starts import starting_centres
+from gpuclust._data import Rows, assignment, soft_assignment
+from gpuclust._data.soft_assignment import squared_distances_to, weighted_means, weighted_sums
+from gpuclust._ops.soft_sums import Components, FuzzyRule, SoftAssignment
+from gpuclust.cluster.kmeans.starts import initial_centres
 
-# Weights can all be as small as k ** -m, whose logarithm must stay above minus these.
-_FLOAT32_RANGE, _FLOAT64_RANGE = 40, 600
-_USUAL_PASSES = 50
-_SCORED_ROWS = 8192
+# All of a row's u^m can be as small as n_clusters^-m. Each dtype holds numbers down to exp(-these),
+# with room left for the squared distances that they multiply.
+_FLOAT32_LOG_RANGE, _FLOAT64_LOG_RANGE = 40, 600
+_USUAL_PASSES = 50  # for the choice of backend
 
 
 @dataclass(frozen=True)
 class Memberships(FuzzyRule):
+    """The update of the memberships u, from the (n_clusters, n_samples) squared distances."""
+
     def __call__(self, squared_distances: Array) -> SoftAssignment:
         xp, m = namespace(squared_distances), self.m
+        # Inverse distances are taken relative to the nearest, which keeps them from 0 to 1, and
+        # gives a row that lies on a centre to that centre alone.
         nearest = xp.min(squared_distances, axis=0)
-        ratios = xp.where(squared_distances == nearest, 1.0, nearest / squared_distances)
-        closeness = ratios ** (1 / (m - 1))
+        inverse = xp.where(squared_distances == nearest, 1.0, nearest / squared_distances)
+        closeness = inverse ** (1 / (m - 1))
         total = xp.sum(closeness, axis=0)
         u = closeness / total
-        return SoftAssignment(u, u * ratios * total ** (1 - m), nearest * total ** (1 - m))
+
+        # Since u^(m - 1) = inverse * total^(1 - m), neither of these needs another table of powers.
+        u_to_the_m = u * inverse * total ** (1 - m)
+        objectives = nearest * total ** (1 - m)  # sum_j u^m |x - c_j|^2
+        return SoftAssignment(u, u_to_the_m, objectives)
 
 
-class FuzzyClustering(NamedTuple):
+class FuzzyState(NamedTuple):
     centres: Array
-    n_iter: int
-    converged: bool
+    objective: float = math.inf  # at the previous centres
+    gain: float = math.inf  # by how much the move from those lowered it, at the same memberships
 
 
-def fuzzy_c_means(
-    rows: Rows, centres: Array, m: float, max_iter: int, tol: float, progress: Progress
-) -> FuzzyClustering:
-    xp = namespace(centres)
-    for n_iter in range(1, max_iter + 1):
-        sums = rows.map_reduce(
-            soft.component_sums, memberships(centres, m), centres, SecondMoments.NONE
-        )
-        means = xp.astype(centres + sums.mean_offsets(), centres.dtype)
-        steps, centres = as_float64(means - centres), means
-        objective, gain = read_scalars(sums.objective, dots(sums.weights, squared_norms(steps)))
-        progress(objective)
-        if gain <= tol * objective:
-            return FuzzyClustering(centres, n_iter, converged=True)
-    return FuzzyClustering(centres, max_iter, converged=False)
+@dataclass(frozen=True)
+class FuzzyUpdates:
+    """Fuzzy c-means on some rows, as a `Method`."""
 
+    rows: Rows
+    m: float
+    tol: float
 
-def memberships(centres: Array, m: float) -> Components:
-    """The rule for u_ij. A row that lies on a centre belongs to it alone."""
-    xp = namespace(centres)
-    return Components(centres, xp.ones_like(centres), xp.zeros_like(centres[:, 0]), Memberships(m))
+    def step(self, state: FuzzyState) -> FuzzyState:
+        """Update the memberships, and then move each centre to the mean of the rows by u^m."""
+        centres = state.centres
+        memberships = squared_distances_to(centres, Memberships(self.m))
+        sums = self.rows.map_reduce(weighted_sums, memberships, centres)
+        new_centres = weighted_means(sums, centres)
+
+        squared_moves = squared_norms(as_float64(new_centres - centres))
+        objective, gain = read_scalars(sums.objective, dots(sums.weights, squared_moves))
+        return FuzzyState(new_centres, objective, gain)
+
+    def has_converged(self, previous: FuzzyState, state: FuzzyState) -> bool:
+        return state.gain <= self.tol * state.objective
+
+    def objective(self, state: FuzzyState) -> float:
+        return state.objective
 
 
 class FuzzyCMeans(ClusterMixin, Estimator):
@@ -84,21 +93,27 @@ class FuzzyCMeans(ClusterMixin, Estimator):
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of centres.
     m : float, default=2.0
         The fuzzifier, above 1. Near 1 the result is that of k-means. With many columns and weak
         clusters, a large m draws all centres to the grand mean: try 1.1 to 1.5 there.
     init : {"k-means", "k-means++", "random"} or array of shape (n_clusters, n_features)
         "k-means" starts from a quick k-means with relocation, on a sample of a large table.
     max_iter : int, default=300
+        The most iterations. Reaching it warns.
     tol : float, default=1e-8
-        Stop when moving the centres lowers the objective by no more than this share of it.
+        Stop when moving the centres lowers the objective by no more than this fraction of it.
     verbose : bool, default=False
+        Show a progress bar.
     random_state : int, Generator, RandomState or None
+        Seeds the start.
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
+        The centres.
     labels_ : array of shape (n_samples,)
         The cluster of largest membership.
     objective_ : float
@@ -106,8 +121,27 @@ class FuzzyCMeans(ClusterMixin, Estimator):
     partition_coefficient_ : float
         The weighted mean of a row's squared memberships: 1 if crisp, 1 / n_clusters if even.
     n_iter_ : int
+        The iterations made.
     backend_, kernels_ : str
+        As in `KMeans`.
+
+    References
+    ----------
+    Bezdek, "Pattern Recognition with Fuzzy Objective Function Algorithms", Plenum, 1981.
+
+    Examples
+    --------
+    >>> from gpuclust import FuzzyCMeans
+    >>> model = FuzzyCMeans(2, random_state=0).fit([[0], [1], [9], [10]])
+    >>> round(model.partition_coefficient_, 2)
+    0.99
     """
+
+    cluster_centers_: Annotated[Array, "n_clusters, n_features"]
+    labels_: Annotated[Array, "n_samples"]
+    objective_: float
+    partition_coefficient_: float
+    n_iter_: int
 
     def __init__(
         self,
@@ -131,76 +165,145 @@ class FuzzyCMeans(ClusterMixin, Estimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X. A weight of 2 counts a row twice."""
-        n_clusters, m = check_integer("n_clusters", self.n_clusters), self._fuzzifier()
-        max_iter, tol = check_integer("max_iter", self.max_iter), check_real("tol", self.tol)
+        """Cluster the rows of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, in memory, in a ``.npy`` file or in a Dask array.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import FuzzyCMeans
+        >>> FuzzyCMeans(2, init=[[0], [9]]).fit([[0], [1], [9], [10]]).labels_.tolist()
+        [0, 0, 1, 1]
+        """
+        n_clusters = check_integer("n_clusters", self.n_clusters)
+        m = self._checked_fuzzifier()
+        max_iter = check_integer("max_iter", self.max_iter)
+        tol = check_real("tol", self.tol)
+
+        loop = Loop("Fuzzy c-means", "objective", self.verbose, max_iter)
         work = Workload("diagonal", n_clusters, min(max_iter, _USUAL_PASSES))
-        with (
-            self._fitting(X, sample_weight, work, in_blocks=True) as context,
-            progress_bar(self.verbose, "fuzzy c-means", "objective") as progress,
-        ):
+        with self._fit_context(X, sample_weight, work, in_blocks=True) as context:
             context.require_rows("n_clusters", n_clusters)
-            vanishing = m * math.log(n_clusters) > _FLOAT32_RANGE
-            if vanishing or not context.suits_float32():
-                context = context.in_float64()
-            start = starting_centres(
-                context, self.init, n_clusters, as_generator(self.random_state)
+            may_underflow = m * math.log(n_clusters) > _FLOAT32_LOG_RANGE
+            context = context.in_float64() if may_underflow else context.in_safe_dtype()
+
+            rng = as_generator(self.random_state)
+            start = FuzzyState(initial_centres(context, self.init, n_clusters, rng))
+            updates = FuzzyUpdates(context.rows, m, tol)
+            result = loop.best_run(lambda progress: iterate(updates, start, max_iter, progress))
+
+            centres = result.state.centres
+            totals = context.rows.map_reduce(
+                soft_assignment.objective_and_squared_memberships,
+                squared_distances_to(centres, Memberships(m)),
             )
-            result = fuzzy_c_means(context.rows, start, m, max_iter, tol, progress)
-            objective, crispness = to_host(
-                context.rows.map_reduce(_scores, result.centres, m)
-            ).tolist()
-            self.cluster_centers_ = context.to_output(result.centres)
-            self.labels_ = context.to_output(context.rows.map(assignment.labels, result.centres))
-            self.objective_, self.partition_coefficient_ = (
-                objective,
-                crispness / context.validate().weight,
+            objective, squared_memberships = to_host(totals).tolist()
+            self._set_fitted(
+                context,
+                cluster_centers_=centres,
+                labels_=context.rows.map(assignment.labels, centres),
+                objective_=objective,
+                partition_coefficient_=squared_memberships / context.validate().weight,
+                n_iter_=result.n_iter,
             )
-            self.n_iter_ = result.n_iter
-        if not result.converged:
-            warn_unconverged("Fuzzy c-means", max_iter)
         return self
 
     def predict(self, X: Any) -> Array:
-        """The cluster of largest membership, which is that of the nearest centre."""
+        """Give each row to its cluster of largest membership, which is that of the nearest centre.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to label.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The index of each row's cluster.
+
+        Examples
+        --------
+        >>> from gpuclust import FuzzyCMeans
+        >>> FuzzyCMeans(2, init=[[0], [4]]).fit([[0], [4]]).predict([[3]]).tolist()
+        [1]
+        """
         with self._predict_context(X, "cluster_centers_") as context:
-            return context.to_output(
-                context.rows.map(assignment.labels, context.to_device(self.cluster_centers_))
-            )
+            centres = context.to_device(self.cluster_centers_)
+            return context.to_output(context.rows.map(assignment.labels, centres))
 
     def predict_proba(self, X: Any) -> Array:
-        """The (n_samples, n_clusters) memberships. Each row's add up to 1."""
+        """Compute each row's membership in each cluster.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to divide among the clusters.
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            The memberships. Those of a row add up to 1.
+
+        Examples
+        --------
+        >>> from gpuclust import FuzzyCMeans
+        >>> FuzzyCMeans(2, init=[[0], [4]]).fit([[0], [4]]).predict_proba([[1]])
+        array([[0.9, 0.1]])
+        """
         with self._predict_context(X, "cluster_centers_") as context:
-            return context.to_output(context.rows.map(soft.shares, self._memberships(context)))
+            table = context.rows.map(soft_assignment.memberships, self._components(context))
+            return context.to_output(table)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the objective of X about the fitted centres, so that higher is better."""
+        """Compute minus the objective of X about the fitted centres, so that higher is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to score.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        float
+            Minus the weighted sum of ``u ** m`` times the squared distance.
+
+        Examples
+        --------
+        >>> from gpuclust import FuzzyCMeans
+        >>> FuzzyCMeans(2, init=[[0], [4]]).fit([[0], [4]]).score([[2]])
+        -2.0
+        """
         with self._predict_context(X, "cluster_centers_", sample_weight) as context:
-            return -read_scalars(
-                context.rows.map_reduce(soft.total_objective, self._memberships(context))[0]
-            )[0]
+            components = self._components(context)
+            totals = context.rows.map_reduce(soft_assignment.objective_and_weight, components)
+            return -read_scalars(totals[0])[0]
 
-    def _memberships(self, context: Context) -> Components:
-        return memberships(context.to_device(self.cluster_centers_), self._fuzzifier())
+    def _components(self, context: Context) -> Components:
+        centres = context.to_device(self.cluster_centers_)
+        return squared_distances_to(centres, Memberships(self._checked_fuzzifier()))
 
-    def _fuzzifier(self) -> float:
+    def _checked_fuzzifier(self) -> float:
         m = check_real("m", self.m, least=1)
-        most = _FLOAT64_RANGE / math.log(max(self.n_clusters, 2))
-        if not 1 < m < most:
+        max_m = _FLOAT64_LOG_RANGE / math.log(max(self.n_clusters, 2))
+        if not 1 < m < max_m:
             raise ValueError(
-                f"m must be above 1, and below {most:.0f} so that u ** m does not underflow, "
+                f"m must be above 1, and below {max_m:.0f} so that u ** m does not underflow, "
                 f"not {self.m!r}. For m=1, use KMeans."
             )
         return m
-
-
-def _scores(block: Block, centres: Array, m: float) -> Array:
-    """The weighted sums of the rows' objectives and of their squared memberships."""
-    block = soft.counted_rows(block, centres)
-    xp, centres = namespace(block.X), to_device_of(centres, block.X)
-    totals = xp.zeros(2, dtype=xp.float64, device=centres.device)
-    for part in chunks(block.X.shape[0], centres.shape[0], block.X, least=_SCORED_ROWS):
-        _, objectives, shares = soft_rows(block.X[part, :], memberships(centres, m), True)
-        scores = as_float64(xp.stack([objectives, squared_norms(shares)]))
-        totals += xp.sum(scores if block.weights is None else scores * block.weights[part], axis=1)
-    return totals

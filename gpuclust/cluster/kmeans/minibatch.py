@@ -1,64 +1,184 @@
-"""Mini-batch k-means (Sculley, 2010): a centre is the running mean of the rows it has won."""
+"""Mini-batch k-means (Sculley, 2010): a centre is the running mean of the rows that it has won."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
 from gpuclust._backend import Array, Workload, as_float64, constant, namespace, read_scalars
 from gpuclust._core.context import Context
-from gpuclust._core.estimator import warn_unconverged
-from gpuclust._core.iteration import progress_bar
+from gpuclust._core.iteration import Loop, iterate
 from gpuclust._core.validation import Seed, as_generator, check_integer, check_real, with_edits
-from gpuclust._data import ResidentRows, Rows, Sample, assignment
+from gpuclust._data import ResidentRows, Rows, assignment
 from gpuclust._data.columns import covering_sample
 from gpuclust._ops.group_sums import GroupSums, group_sums, per_weight
 from gpuclust._ops.neighbours import Rules, neighbours
-from gpuclust.cluster.kmeans.base import CentresEstimator
-from gpuclust.cluster.kmeans.lloyd import Settings
-from gpuclust.cluster.kmeans.relocation import rough_clustering
-from gpuclust.cluster.kmeans.seeding import refill
+from gpuclust.cluster.kmeans.base import BaseKMeans
+from gpuclust.cluster.kmeans.lloyd import Lloyd, Tolerance, refill
+from gpuclust.cluster.kmeans.relocation import Relocation
 
-_POOL_VALUES = 1 << 21  # drawn at a time, since a draw from blocks may touch them all
-_START_ROWS_PER_CLUSTER = 32
-_IDLE_ROWS_PER_CLUSTER = 1000  # a centre that wins none of these is idle
-_LEAST_ROWS_PER_CLUSTER = 3000
-_LEAST_GAIN = 1e-5  # of the error, in a pass
+# These change results.
+_START_ROWS_PER_CLUSTER = 32  # enough that every cluster of the usual size is in the sample
+# A centre that wins none of this many rows for each cluster is idle, and not merely unlucky.
+_ROWS_PER_CLUSTER_BETWEEN_CHECKS = 1000
+# Until each centre has won about this many rows, a new low of the error is mostly luck.
+_WARM_UP_ROWS_PER_CLUSTER = 3000
+_MIN_GAIN = 1e-5  # of the error in a pass; less is no improvement
+# Batches are cut from pools, since one draw from blocks may touch them all. Pools double in size
+# from the first number of batches to the second number of values.
+_FIRST_POOL_BATCHES, _MAX_POOL_VALUES = 16, 1 << 21
 
 
-class Stream(NamedTuple):
+class RunningMeans(NamedTuple):
+    """All that is kept from one batch to the next."""
+
     centres: Array  # float64, so that small steps are not lost
-    counts: Array
-    counts_then: Array  # at the last look for idle centres
-    rows_since: float
+    counts: Array  # the weight that each centre has won
+    counts_at_last_check: Array  # for idle centres
+    n_samples_since_check: int
 
     @classmethod
-    def new(cls, centres: Array, counts: Array) -> "Stream":
-        """The first look for idle centres comes as soon as all should have won a row."""
-        head_start = (_IDLE_ROWS_PER_CLUSTER - _START_ROWS_PER_CLUSTER) * centres.shape[0]
-        return cls(as_float64(centres), counts, 0 * counts, head_start)
-
-    def moved(self, move: Callable[[Array], Array]) -> "Stream":
-        return Stream(
-            move(self.centres), move(self.counts), move(self.counts_then), self.rows_since
-        )
+    def start(cls, centres: Array, counts: Array) -> "RunningMeans":
+        """Begin such that the first check comes as soon as all centres should have won a row."""
+        head_start = _ROWS_PER_CLUSTER_BETWEEN_CHECKS - _START_ROWS_PER_CLUSTER
+        zeros = namespace(counts).zeros_like(counts)
+        return cls(as_float64(centres), counts, zeros, head_start * centres.shape[0])
 
 
-class MiniBatchKMeans(CentresEstimator):
+class Update(NamedTuple):
+    means: RunningMeans
+    error: float  # the batch's mean squared error before the update
+    shift: float  # the sum of the centres' squared moves
+
+
+def update(means: RunningMeans, batch: ResidentRows, reassignment_ratio: float) -> Update:
+    """Give the batch's rows to their nearest centres, and add them to those running means."""
+    centres, counts, counts_at_last_check, n_samples_since_check = means
+    xp, n_clusters = namespace(centres), centres.shape[0]
+    sums = _batch_sums(batch, centres)
+
+    n_samples_since_check += batch.shape[0]
+    if n_samples_since_check >= _ROWS_PER_CLUSTER_BETWEEN_CHECKS * n_clusters:
+        is_idle = _idle_centres(means, sums, reassignment_ratio)
+        if read_scalars(xp.any(is_idle))[0]:
+            refilled = refill(batch, xp.astype(centres, batch.like.dtype), is_idle)
+            centres = xp.where(is_idle[:, None], refilled, centres)
+            counts = xp.where(is_idle, 0.0, counts)
+            sums = _batch_sums(batch, centres)
+        counts_at_last_check = counts + sums.weights
+        n_samples_since_check = 0
+
+    counts = counts + sums.weights
+    moves = per_weight(sums.offsets, counts)
+    means = RunningMeans(centres + moves, counts, counts_at_last_check, n_samples_since_check)
+    squared_error, weight, shift = read_scalars(
+        xp.sum(sums.squares), xp.sum(sums.weights), xp.sum(moves**2)
+    )
+    return Update(means, squared_error / (weight or 1), shift)
+
+
+def _batch_sums(batch: ResidentRows, centres: Array) -> GroupSums:
+    """Return the sums of each float64 centre's rows, about that centre."""
+    labels = batch.map(assignment.labels, namespace(centres).astype(centres, batch.like.dtype))
+    return group_sums(batch.block.X, labels, centres, batch.weights)
+
+
+def _idle_centres(means: RunningMeans, batch_sums: GroupSums, reassignment_ratio: float) -> Array:
+    """Flag the small centres that have won no row since the last check, and can be spared.
+
+    One cannot if its rows would add more error at the next centre than a usual cluster has. It is
+    idle only because its rows are rare, and the next of them would drag another centre away.
+    """
+    xp, n_clusters = namespace(means.centres), means.centres.shape[0]
+    counts = means.counts + batch_sums.weights
+    is_small = counts < reassignment_ratio * xp.max(counts)
+    is_idle = is_small & (counts == means.counts_at_last_check)
+    if not read_scalars(xp.any(is_idle))[0]:
+        return is_idle
+    _, squared_distances = neighbours(means.centres, np.arange(n_clusters), 1, Rules())
+    squared_error, weight = read_scalars(xp.sum(batch_sums.squares), xp.sum(batch_sums.weights))
+    usual_error = squared_error / (weight or 1) * xp.sum(counts) / n_clusters
+    return is_idle & ~(counts * constant(squared_distances[:, 0], counts) > usual_error)
+
+
+class _FitState(NamedTuple):
+    last: Update
+    n_steps: int = 0
+    smoothed_error: float = 0.0
+    min_smoothed_error: float = math.inf
+    n_steps_without_gain: int = 0
+
+
+@dataclass(frozen=True)
+class _MiniBatchFit:
+    """Updates on random batches until the smoothed error stops falling, as a `Method`."""
+
+    batches: Iterator[ResidentRows]
+    reassignment_ratio: float
+    smoothing: float  # the weight of the newest batch in the smoothed error
+    n_warm_up_steps: float
+    patience: float
+    tolerance: Tolerance
+    total_weight: float
+
+    def step(self, state: _FitState) -> _FitState:
+        last = update(state.last.means, next(self.batches), self.reassignment_ratio)
+        n_steps = state.n_steps + 1
+        rate = max(self.smoothing, 1 / n_steps)
+        error = state.smoothed_error + rate * (last.error - state.smoothed_error)
+        if n_steps < self.n_warm_up_steps:
+            return _FitState(last, n_steps, error, error)
+        has_gained = error < state.min_smoothed_error * (1 - _MIN_GAIN * self.smoothing)
+        n_without_gain = 0 if has_gained else state.n_steps_without_gain + 1
+        return _FitState(last, n_steps, error, min(state.min_smoothed_error, error), n_without_gain)
+
+    def has_converged(self, previous: _FitState, state: _FitState) -> bool:
+        inertia = state.last.error * self.total_weight
+        is_stale = state.n_steps_without_gain >= self.patience
+        return is_stale or self.tolerance.is_met(state.last.shift, inertia)
+
+    def objective(self, state: _FitState) -> float:
+        return state.smoothed_error
+
+
+def _batches(rows: Rows, batch_size: int, rng: np.random.Generator) -> Iterator[ResidentRows]:
+    """Yield random batches without end. A row in one has about the weight of a row of the table."""
+    xp, (n_samples, n_features) = namespace(rows.like), rows.shape
+    max_batches = max(_MAX_POOL_VALUES // (batch_size * (n_features + 8)), 1)
+    n_batches = min(_FIRST_POOL_BATCHES, max_batches)
+    while True:
+        pool = rows.draw(batch_size * n_batches, rng)
+        pool_size = pool.X.shape[0]
+        order = constant(rng.permutation(pool_size), pool.X)
+        X = xp.take(pool.X, order, axis=0)
+        weights = xp.take(pool.weights, order) * (pool_size / n_samples)
+        for start in range(0, pool_size - batch_size + 1, batch_size):
+            part = slice(start, start + batch_size)
+            yield ResidentRows(X[part, :], weights[part])
+        n_batches = min(2 * n_batches, max_batches)
+
+
+class MiniBatchKMeans(BaseKMeans):
     """k-means from small random batches, or from a stream by ``partial_fit``.
 
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of centres.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable
         A start that is not given as an array is refined by k-means with relocation on a sample.
     max_iter : int, default=100
         The most passes' worth of rows.
     batch_size : int, default=1024
+        The rows in each step of ``fit``.
+    verbose : bool, default=False
+        Show a progress bar.
     compute_labels : bool, default=True
         End with a pass over all rows, for ``labels_`` and ``inertia_``.
+    random_state : int, Generator, RandomState or None
+        Seeds the start and the batches.
     tol : float, default=0.0
         Stop when a step's squared moves add up to no more than this times the variance, as in
         `KMeans`.
@@ -70,18 +190,41 @@ class MiniBatchKMeans(CentresEstimator):
     n_init : int or "auto", default="auto"
         Starts to try on that sample. "auto" is 1.
     reassignment_ratio : float, default=0.01
-        A centre that has stopped winning rows, and has won less than this share of the most that
+        A centre that has stopped winning rows, and has won less than this fraction of the most that
         any has, moves to the row that is served worst. One that is far from all others stays.
-    verbose : bool, default=False
-    random_state : int, Generator, RandomState or None
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute.
 
     Attributes
     ----------
     cluster_centers_, labels_, inertia_, n_iter_, n_steps_
         As in scikit-learn. After ``partial_fit``, labels and inertia are those of its batch.
+    counts_ : array of shape (n_clusters,)
+        The weight that each centre has won.
+    running_means_, counts_at_last_check_, n_samples_since_check_
+        What else ``partial_fit`` goes on from: the centres in float64, and the state of the check
+        for idle ones.
     backend_, kernels_ : str
+        As in `KMeans`.
+
+    References
+    ----------
+    Sculley, "Web-scale k-means clustering", WWW, 2010.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpuclust import MiniBatchKMeans
+    >>> X = np.repeat([[0.0], [9.0]], 5000, axis=0)
+    >>> sorted(MiniBatchKMeans(2, random_state=0).fit(X).cluster_centers_.tolist())
+    [[0.0], [9.0]]
     """
+
+    n_steps_: int
+    running_means_: Annotated[Array, "n_clusters, n_features"]
+    counts_: Annotated[Array, "n_clusters"]
+    counts_at_last_check_: Annotated[Array, "n_clusters"]
+    n_samples_since_check_: int
 
     def __init__(
         self,
@@ -115,172 +258,149 @@ class MiniBatchKMeans(CentresEstimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from random batches until the error stops falling."""
-        count, max_iter = (
-            check_integer("n_clusters", self.n_clusters),
-            check_integer("max_iter", self.max_iter),
-        )
-        tol, rng = check_real("tol", self.tol), as_generator(self.random_state)
-        patience = (
-            math.inf
-            if self.max_no_improvement is None
-            else check_integer("max_no_improvement", self.max_no_improvement, 0)
-        )
-        with (
-            self._fitting(X, sample_weight, Workload("centres", count), in_blocks=True) as context,
-            progress_bar(self.verbose, "mini-batch k-means", "error") as progress,
-        ):
-            settings, n_rows = (
-                Settings.with_tolerance(max_iter, tol, context.validate()),
-                context.rows.shape[0],
+        """Learn from random batches until the error stops falling.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, in memory, in a ``.npy`` file or in a Dask array.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            A row of weight 2 is drawn twice as often.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import MiniBatchKMeans
+        >>> MiniBatchKMeans(2, init=[[0], [9]]).fit([[0], [2], [9]]).labels_.tolist()
+        [0, 0, 1]
+        """
+        n_clusters = check_integer("n_clusters", self.n_clusters)
+        max_iter = check_integer("max_iter", self.max_iter)
+        tol = check_real("tol", self.tol)
+        patience = math.inf
+        if self.max_no_improvement is not None:
+            patience = max(check_integer("max_no_improvement", self.max_no_improvement, 0), 1)
+        rng = as_generator(self.random_state)
+
+        can_converge = tol > 0 or patience < math.inf
+        loop = Loop("Mini-batch k-means", "error", self.verbose, max_iter if can_converge else None)
+        work = Workload("centres", n_clusters)
+        with self._fit_context(X, sample_weight, work, in_blocks=True) as context:
+            summary, n_samples = context.validate(), context.n_samples
+            batch_size = min(check_integer("batch_size", self.batch_size), n_samples)
+            n_warm_up_rows = min(_WARM_UP_ROWS_PER_CLUSTER * n_clusters, 2 * n_samples)
+            method = _MiniBatchFit(
+                _batches(context.rows, batch_size, rng),
+                check_real("reassignment_ratio", self.reassignment_ratio),
+                smoothing=min(2 * batch_size / (n_samples + 1), 1),
+                n_warm_up_steps=n_warm_up_rows / batch_size,
+                patience=patience,
+                tolerance=Tolerance.relative(tol, summary),
+                total_weight=summary.weight,
             )
-            size = min(check_integer("batch_size", self.batch_size), n_rows)
-            stream, memory = (
-                self._new_stream(context, rng, shown_whole=False),
-                min(2 * size / (n_rows + 1), 1),
-            )
-            smoothed, lowest, stale, self.n_steps_ = 0.0, math.inf, 0, 0
-            for batch in _batches(context.rows, size, rng):
-                stream, error, shift = self._step(stream, batch)
-                self.n_steps_ += 1
-                smoothed += max(memory, 1 / self.n_steps_) * (error - smoothed)
-                lowest, stale = (
-                    min(lowest, smoothed),
-                    0 if smoothed < lowest * (1 - _LEAST_GAIN * memory) else stale + 1,
-                )
-                if self.n_steps_ * size < min(_LEAST_ROWS_PER_CLUSTER * count, 2 * n_rows):
-                    lowest, stale = smoothed, 0  # so early, a new low is mostly luck
-                progress(smoothed)
-                is_settled = settings.is_settled(shift, error * context.validate().weight)
-                converged = stale >= max(patience, 1) or is_settled
-                if converged or (self.n_steps_ + 1) * size > max_iter * n_rows:
-                    break
-            self.n_iter_ = math.ceil(self.n_steps_ * size / n_rows)
-            self._keep(context, stream)
-        if not converged and (tol or patience < math.inf):
-            warn_unconverged("Mini-batch k-means", max_iter)
+            means = self._first_means(context, rng, counts_sample=True)
+            start = _FitState(Update(means, math.inf, math.inf))
+            max_steps = max_iter * n_samples // batch_size
+            result = loop.best_run(lambda progress: iterate(method, start, max_steps, progress))
+
+            n_steps = result.n_iter
+            n_passes = math.ceil(n_steps * batch_size / n_samples)
+            self._set_means(context, result.state.last.means, n_steps_=n_steps, n_iter_=n_passes)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """One step on these rows. The first call needs at least ``n_clusters`` of them."""
-        count, resumes = check_integer("n_clusters", self.n_clusters), hasattr(self, "_stream")
-        work = Workload("centres", count)
-        with self._fitting(X, sample_weight, work, reset=not resumes) as context:
+        """Take one step on these rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            A batch. The first needs at least ``n_clusters`` rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import MiniBatchKMeans
+        >>> MiniBatchKMeans(1).partial_fit([[0], [2]]).partial_fit([[7]]).cluster_centers_
+        array([[3.]])
+        """
+        work = Workload("centres", check_integer("n_clusters", self.n_clusters))
+        ratio = check_real("reassignment_ratio", self.reassignment_ratio)
+        resumes = hasattr(self, "running_means_")
+        with self._fit_context(X, sample_weight, work, resumes=resumes) as context:
             if resumes:
-                stream = self._resumed_stream(context)
-            else:
-                stream = self._new_stream(
-                    context, as_generator(self.random_state), shown_whole=True
-                )
-                self.n_steps_ = 0
-            self._keep(
-                context, self._step(stream, Sample(context.X, context.weights), context.rows)[0]
-            )
-            self.n_steps_ += 1
+                means = self._fitted_means(context)
+            else:  # the step is about to count the starting sample's rows
+                rng = as_generator(self.random_state)
+                means = self._first_means(context, rng, counts_sample=False)
+            means = update(means, context.resident_rows, ratio).means
+            counters = {"n_steps_": self.n_steps_ + 1 if resumes else 1}
+            if hasattr(self, "n_iter_"):
+                counters["n_iter_"] = self.n_iter_
+            self._set_means(context, means, **counters)
         return self
 
-    def _resumed_stream(self, context: Context) -> Stream:
-        """The float64 state behind ``cluster_centers_``, with any changes made to those by hand."""
-        stream = self._stream.moved(context.device.put)
-        if stream.centres.shape[0] != self.n_clusters:
+    def _first_means(
+        self, context: Context, rng: np.random.Generator, counts_sample: bool
+    ) -> RunningMeans:
+        """Return the given centres with no weight, or those of a rough k-means on a sample."""
+        context.require_rows("n_clusters", self.n_clusters)
+        batch_size = check_integer("batch_size", self.batch_size)
+        usual_size = max(3 * batch_size, _START_ROWS_PER_CLUSTER * self.n_clusters)
+        size = max(check_integer("init_size", self.init_size or usual_size), self.n_clusters)
+        if not (isinstance(self.init, str) or callable(self.init)):
+            centres = as_float64(self._start(context, context.rows, rng))
+            return RunningMeans.start(centres, context.device.xp.zeros_like(centres[:, 0]))
+
+        sample = ResidentRows(*covering_sample(context.rows, context.validate(), size, rng))
+        relocation = Relocation(Lloyd(sample), check_integer("max_iter", self.max_iter), rng)
+        n_init = 1 if self.n_init == "auto" else check_integer("n_init", self.n_init)
+        runs = (relocation.run_roughly(self._start(context, sample, rng)) for _ in range(n_init))
+        best = min(runs, key=lambda clustering: clustering.inertia)
+        fraction_seen = min(size / context.n_samples, 1.0) if counts_sample else 0.0
+        return RunningMeans.start(best.new_centres, fraction_seen * best.sums.weights)
+
+    def _fitted_means(self, context: Context) -> RunningMeans:
+        """Return the state behind ``cluster_centers_``, with any changes made to those by hand."""
+        put = context.device.put
+        if (n_fitted := self.running_means_.shape[0]) != self.n_clusters:
             raise ValueError(
                 f"n_clusters={self.n_clusters}, but the earlier batches were fitted with "
-                f"{stream.centres.shape[0]}. Call fit, or use a clone, to start anew."
+                f"{n_fitted}. Call fit, or use a clone, to start anew."
             )
-        centres = with_edits(stream.centres, self.cluster_centers_, "cluster_centers_")
-        return stream._replace(centres=centres)
-
-    def _new_stream(self, context: Context, rng: np.random.Generator, shown_whole: bool) -> Stream:
-        context.require_rows("n_clusters", self.n_clusters)
-        usual = max(
-            3 * check_integer("batch_size", self.batch_size),
-            _START_ROWS_PER_CLUSTER * self.n_clusters,
+        return RunningMeans(
+            with_edits(put(self.running_means_), self.cluster_centers_, "cluster_centers_"),
+            put(self.counts_),
+            put(self.counts_at_last_check_),
+            self.n_samples_since_check_,
         )
-        size = max(check_integer("init_size", self.init_size or usual), self.n_clusters)
-        if isinstance(self.init, str) or callable(self.init):
-            sample, settings = (
-                ResidentRows(*covering_sample(context.rows, context.validate(), size, rng)),
-                Settings(check_integer("max_iter", self.max_iter), 0.0),
-            )
-            n_init = 1 if self.n_init == "auto" else check_integer("n_init", self.n_init)
-            runs = (
-                rough_clustering(sample, self._start(context, sample, rng), settings, rng)
-                for _ in range(n_init)
-            )
-            best = min(runs, key=lambda run: run.error)
-            # The sample's rows count as seen, unless they are about to be shown again.
-            seen = 0.0 if shown_whole else min(size / context.rows.shape[0], 1.0)
-            return Stream.new(best.following, seen * best.sums.weights)
-        centres = as_float64(self._start(context, context.rows, rng))
-        return Stream.new(centres, context.device.xp.zeros_like(centres[:, 0]))
 
-    def _step(
-        self, stream: Stream, batch: Sample, rows: Rows | None = None
-    ) -> tuple[Stream, float, float]:
-        """The new state, the batch's mean error before it, and the centres' squared moves."""
-        xp, rows = namespace(stream.centres), rows or ResidentRows(*batch)
-        (centres, counts, counts_then, rows_since), dtype = stream, batch.X.dtype
-
-        def sums_about(centres: Array) -> GroupSums:
-            labels = rows.map(assignment.labels, xp.astype(centres, dtype))
-            return group_sums(batch.X, labels, centres, batch.weights)
-
-        sums, rows_since = sums_about(centres), rows_since + batch.X.shape[0]
-        if rows_since >= _IDLE_ROWS_PER_CLUSTER * self.n_clusters:
-            ratio, won = (
-                check_real("reassignment_ratio", self.reassignment_ratio),
-                counts + sums.weights,
-            )
-            idle = (won == counts_then) & (won < ratio * xp.max(won))
-            if read_scalars(xp.any(idle))[0]:
-                idle &= ~_is_irreplaceable(centres, won, sums)
-            if read_scalars(xp.any(idle))[0]:
-                centres = xp.where(
-                    idle[:, None], refill(rows, xp.astype(centres, dtype), idle), centres
-                )
-                sums, counts = sums_about(centres), xp.where(idle, 0.0, counts)
-            counts_then, rows_since = counts + sums.weights, 0
-        counts = counts + sums.weights
-        steps = per_weight(sums.offsets, counts)
-        stream = Stream(centres + steps, counts, counts_then, rows_since)
-        squares, weight, shift = read_scalars(
-            xp.sum(sums.squares), xp.sum(sums.weights), xp.sum(steps**2)
-        )
-        return stream, squares / (weight or 1), shift
-
-    def _keep(self, context: Context, stream: Stream) -> None:
-        self._stream: Stream = stream.moved(context.to_output)
-        centres = context.to_device(stream.centres)
-        self.cluster_centers_ = context.to_output(centres)
+    def _set_means(self, context: Context, means: RunningMeans, **counters: int) -> None:
+        centres = context.to_device(means.centres)
+        about_rows = {}
         if self.compute_labels:
-            self.inertia_ = self._inertia(context, centres)
-            self.labels_ = context.to_output(context.rows.map(assignment.labels, centres))
-        else:
-            for name in ("inertia_", "labels_"):  # of other rows and other centres
-                self.__dict__.pop(name, None)
-
-
-def _is_irreplaceable(centres: Array, counts: Array, batch: GroupSums) -> Array:
-    """Whether a centre's rows would add more error at the next centre than a usual cluster has.
-
-    Such a centre is idle only because its rows are rare, and the next one would drag another away.
-    """
-    xp, n_clusters = namespace(centres), centres.shape[0]
-    _, squares = neighbours(centres, np.arange(n_clusters), 1, Rules())
-    squared_error, weight = read_scalars(xp.sum(batch.squares), xp.sum(batch.weights))
-    usual_error = squared_error / (weight or 1) * xp.sum(counts) / n_clusters
-    return counts * constant(squares[:, 0], counts) > usual_error
-
-
-def _batches(rows: Rows, size: int, rng: np.random.Generator) -> Iterator[Sample]:
-    """Without end. A row of a batch has about the weight of a row of the table."""
-    xp, most = namespace(rows.like), max(_POOL_VALUES // (size * (rows.shape[1] + 8)), 1)
-    for pool_number in itertools.count():
-        X, weights = rows.draw(size * min(16 << min(pool_number, 20), most), rng)
-        order = constant(rng.permutation(X.shape[0]), X)
-        X, weights = (
-            xp.take(X, order, axis=0),
-            xp.take(weights, order) * (X.shape[0] / rows.shape[0]),
+            about_rows["inertia_"] = self._inertia(context, centres)
+            about_rows["labels_"] = context.rows.map(assignment.labels, centres)
+        self._set_fitted(
+            context,
+            cluster_centers_=centres,
+            running_means_=means.centres,
+            counts_=means.counts,
+            counts_at_last_check_=means.counts_at_last_check,
+            n_samples_since_check_=means.n_samples_since_check,
+            **counters,
+            **about_rows,
         )
-        for start in range(0, X.shape[0] - size + 1, size):
-            yield Sample(X[start : start + size, :], weights[start : start + size])

@@ -1,20 +1,20 @@
 """Competitive learning (Duda, Hart and Stork, 10.11).
 
 Each row gets a constant 1 appended and is scaled to length 1. The unit whose weights have the
-largest product with it wins, adds ``rate`` times the row, and is scaled to length 1 again.
+largest product with it wins, adds ``rate`` times the row, and is scaled to length 1 again. The
+batch form of that rule is cosine k-means.
 """
 
 import math
-from dataclasses import replace
-from typing import Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
 
 from gpuclust._backend import Array, Workload, as_float64, namespace, to_device_of
 from gpuclust._core.context import Context
-from gpuclust._core.estimator import Estimator, warn_unconverged
-from gpuclust._core.iteration import Progress, progress_bar
+from gpuclust._core.estimator import Estimator
+from gpuclust._core.iteration import Loop, Progress, Result
 from gpuclust._core.validation import (
     Seed,
     as_generator,
@@ -26,15 +26,45 @@ from gpuclust._core.validation import (
 from gpuclust._data import assignment
 from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.normalize import l2_normalize
-from gpuclust.cluster.kmeans.geometry import GEOMETRIES
-from gpuclust.cluster.kmeans.lloyd import Descent, Settings, divide, lloyd, without_empty
-from gpuclust.cluster.kmeans.starts import starting_centres
+from gpuclust.cluster.kmeans.geometry import SPHERE
+from gpuclust.cluster.kmeans.lloyd import Clustering, Lloyd, Tolerance
+from gpuclust.cluster.kmeans.starts import initial_centres
 
+# These change results.
 # The usual distance from the mean after standardising. Against the constant 1 it sets how much of
 # the sphere the rows cover, and so how much their distances are bent.
 _RADIUS = 0.5
-_LEAST_CONSTANT = 1e-150  # for a weight that has underflowed
-_DRAWS_PER_UNIT = 50  # until the rate has halved
+_DRAWS_PER_UNIT_TO_HALVE = 50  # the rate has halved once each unit has seen about this many rows
+_MIN_CONSTANT_WEIGHT = 1e-150  # stands in for one that has underflowed
+
+# These change only speed.
+_USUAL_PASSES = 20
+
+
+class _Augmentation(NamedTuple):
+    """The map from a row x to the direction of ((x - mean) / scale, 1)."""
+
+    mean: Array
+    scale: float
+
+    def forward(self, X: Array) -> Array:
+        """Return the augmented rows. With the constant, even a row of zeros has a direction."""
+        xp, mean = namespace(X), to_device_of(self.mean, X)
+
+        def augmented(rows: Array) -> Array:
+            constants = xp.full_like(rows[:, :1], self.scale)
+            return l2_normalize(xp.concat([rows - mean, constants], axis=1))
+
+        return by_rows(augmented, X, X.dtype)
+
+    def inverse(self, weights: Array) -> Array:
+        """Return the points that units stand for, held to the range of their dtype."""
+        xp = namespace(weights)
+        constants = xp.maximum(as_float64(weights[:, -1:]), _MIN_CONSTANT_WEIGHT)
+        points = as_float64(weights[:, :-1]) / constants * self.scale + as_float64(self.mean)
+        limits = xp.finfo(weights.dtype)
+        points = xp.minimum(xp.maximum(points, float(limits.min)), float(limits.max))
+        return xp.astype(points, weights.dtype)
 
 
 class CompetitiveLearning(ClusterMixin, Estimator):
@@ -43,6 +73,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of units.
     learning_rate : float, default=0.1
         At the first draw. It falls as one over the number of draws. Only "online" has one.
     algorithm : {"online", "batch"}, default="online"
@@ -52,13 +83,17 @@ class CompetitiveLearning(ClusterMixin, Estimator):
         Centre the rows and scale them as a whole first. False is the textbook form, whose result
         depends on the origin and the unit.
     init : {"k-means", "k-means++", "random"} or array of shape (n_clusters, n_features)
+        The starting points, in the units of X.
     max_iter : int, default=300
         The most passes over the rows.
     tol, patience : float and int, default=5e-4 and 100
         Stop once ``patience`` draws in a row, or one batch step, move the weights by under ``tol``.
     verbose : bool, default=False
+        Show a progress bar.
     random_state : int, Generator, RandomState or None
+        Seeds the start and the order of the draws.
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute.
 
     Attributes
     ----------
@@ -69,9 +104,33 @@ class CompetitiveLearning(ClusterMixin, Estimator):
     mean_, scale_ : array and float
         Rows become ``(x - mean_) / scale_`` before the constant is appended.
     labels_ : array of shape (n_samples,)
+        The unit that wins each row.
     n_iter_ : int
+        The passes begun.
     backend_, kernels_ : str
+        As in `KMeans`.
+
+    References
+    ----------
+    Rumelhart and Zipser, "Feature discovery by competitive learning", Cognitive Science, 1985.
+
+    Duda, Hart and Stork, "Pattern Classification", 2nd edition, Wiley, 2001, section 10.11.
+
+    Examples
+    --------
+    >>> from gpuclust import CompetitiveLearning
+    >>> model = CompetitiveLearning(2, algorithm="batch", init=[[0], [9]])
+    >>> model.fit([[0], [2], [8], [10]]).cluster_centers_.round()
+    array([[1.],
+           [9.]])
     """
+
+    weights_: Annotated[Array, "n_clusters, n_features + 1"]
+    cluster_centers_: Annotated[Array, "n_clusters, n_features"]
+    mean_: Annotated[Array, "n_features"]
+    labels_: Annotated[Array, "n_samples"]
+    scale_: float
+    n_iter_: int
 
     def __init__(
         self,
@@ -101,107 +160,118 @@ class CompetitiveLearning(ClusterMixin, Estimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Cluster the rows of X. A row of weight 2 is drawn twice as often."""
-        count, max_iter = (
-            check_integer("n_clusters", self.n_clusters),
-            check_integer("max_iter", self.max_iter),
-        )
-        online = check_option("algorithm", self.algorithm, ("online", "batch")) == "online"
-        if not online:
+        """Cluster the rows of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, in memory.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            A row of weight 2 is drawn twice as often.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import CompetitiveLearning
+        >>> CompetitiveLearning(2, random_state=0).fit([[0], [1], [9], [10]]).weights_.shape
+        (2, 2)
+        """
+        n_clusters = check_integer("n_clusters", self.n_clusters)
+        max_iter = check_integer("max_iter", self.max_iter)
+        tol = check_real("tol", self.tol)
+        is_online = check_option("algorithm", self.algorithm, ("online", "batch")) == "online"
+        if not is_online:
             self._refuse_changed('algorithm="batch"', "learning_rate", "patience")
-        tol, rng = check_real("tol", self.tol), as_generator(self.random_state)
-        with (
-            self._fitting(
-                X, sample_weight, Workload("centres", count, 20), on_host=online
-            ) as context,
-            progress_bar(
-                self.verbose, "competitive learning", "rate" if online else "error"
-            ) as progress,
-        ):
-            context.require_rows("n_clusters", count)
-            mean, self.scale_ = self._mean_and_scale(context)
-            start = self._augmented(starting_centres(context, self.init, count, rng), mean)
-            sphere = context.transformed(lambda X: self._augmented(X, mean))
-            settings = Settings(max_iter, tol**2, GEOMETRIES["cosine"])
-            if online:
-                result = self._online(sphere, start, settings, rng, progress)
-            else:
-                result = lloyd(sphere.rows, start, replace(settings, progress=progress))
-            weights = result.clustering.centres
-            self.mean_, self.weights_, self.n_iter_ = (
-                context.to_output(mean),
-                context.to_output(weights),
-                result.n_iter,
+        rng = as_generator(self.random_state)
+
+        loop = Loop(
+            "Competitive learning", "rate" if is_online else "error", self.verbose, max_iter
+        )
+        work = Workload("centres", n_clusters, _USUAL_PASSES)
+        with self._fit_context(X, sample_weight, work, on_host=is_online) as context:
+            context.require_rows("n_clusters", n_clusters)
+            augmentation = self._augmentation(context)
+            start = augmentation.forward(initial_centres(context, self.init, n_clusters, rng))
+            augmented = context.transformed(augmentation.forward)
+            lloyd = Lloyd(augmented.rows, SPHERE, Tolerance(tol**2))
+
+            def run(progress: Progress) -> Result[Clustering]:
+                if not is_online:
+                    return lloyd.run(start, max_iter, progress)
+                result = self._learn_online(augmented, start, rng, progress)
+                clustering = lloyd.assign(augmented.to_device(result.state))
+                clustering = lloyd.without_empty_clusters(clustering)
+                return Result(clustering, result.n_iter, result.converged)
+
+            result = loop.best_run(run)
+            weights = result.state.centres
+            self._set_fitted(
+                context,
+                weights_=weights,
+                cluster_centers_=augmentation.inverse(weights),
+                mean_=augmentation.mean,
+                scale_=augmentation.scale,
+                labels_=augmented.rows.map(assignment.labels, weights),
+                n_iter_=result.n_iter,
             )
-            self.cluster_centers_ = context.to_output(self._points(weights, mean))
-            self.labels_ = context.to_output(sphere.rows.map(assignment.labels, weights))
-        if not result.converged:
-            warn_unconverged("Competitive learning", max_iter)
         return self
 
     def predict(self, X: Any) -> Array:
-        """The winning unit for each row."""
+        """Give each row to the unit that wins it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to label.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The index of each row's unit.
+
+        Examples
+        --------
+        >>> from gpuclust import CompetitiveLearning
+        >>> model = CompetitiveLearning(2, algorithm="batch", init=[[0], [9]]).fit([[0], [9]])
+        >>> model.predict([[7]]).tolist()
+        [1]
+        """
         with self._predict_context(X, "weights_", in_blocks=False, n_added_columns=1) as context:
-            sphere = context.transformed(
-                lambda X: self._augmented(X, context.to_device(self.mean_))
-            )
-            return context.to_output(
-                sphere.rows.map(assignment.labels, context.to_device(self.weights_))
-            )
+            augmentation = _Augmentation(context.to_device(self.mean_), self.scale_)
+            rows = context.transformed(augmentation.forward).rows
+            return context.to_output(rows.map(assignment.labels, context.to_device(self.weights_)))
 
-    def _mean_and_scale(self, context: Context) -> tuple[Array, float]:
+    def _augmentation(self, context: Context) -> _Augmentation:
         if not self.standardize:
-            return context.to_device(np.zeros(context.rows.shape[1])), 1.0
-        summary = context.with_extremes_pulled_in()[0].validate()
-        radius = math.sqrt(summary.variance * context.rows.shape[1])
-        return context.to_device(summary.mean), radius / _RADIUS or 1.0
+            return _Augmentation(context.to_device(np.zeros(context.n_features)), 1.0)
+        pulled_in, _ = context.with_extremes_pulled_in()
+        summary = pulled_in.validate()
+        radius = math.sqrt(summary.variance * context.n_features)
+        return _Augmentation(context.to_device(summary.mean), radius / _RADIUS or 1.0)
 
-    def _points(self, weights: Array, mean: Array) -> Array:
-        """Undoes `_augmented`. Rounding can take a unit for extreme rows past the dtype's range."""
-        xp = namespace(weights)
-        limits = xp.finfo(weights.dtype)
-        constants = xp.maximum(as_float64(weights[:, -1:]), _LEAST_CONSTANT)
-        points = as_float64(weights[:, :-1]) / constants * self.scale_ + as_float64(mean)
-        points = xp.minimum(xp.maximum(points, float(limits.min)), float(limits.max))
-        return xp.astype(points, weights.dtype)
+    def _learn_online(
+        self, context: Context, start: Array, rng: np.random.Generator, progress: Progress
+    ) -> Result[Array]:
+        """Return the weights after online learning on augmented rows."""
+        from gpuclust.cluster.neural.online import Learner, Schedule  # imports Numba
 
-    def _augmented(self, X: Array, mean: Array) -> Array:
-        """Thanks to the constant, even a row of zeros has a direction."""
-        xp, mean = namespace(X), to_device_of(mean, X)
+        learning_rate = check_fraction("learning_rate", self.learning_rate)
+        patience = check_integer("patience", self.patience)
+        n_draws_to_halve: float = _DRAWS_PER_UNIT_TO_HALVE * self.n_clusters
+        if self.tol:  # few rows make few draws, and the rate must still fall below tol within them
+            max_draws = context.n_samples * self.max_iter
+            n_draws_to_halve = min(n_draws_to_halve, max_draws * self.tol / learning_rate / 4)
 
-        def on_sphere(rows: Array) -> Array:
-            return l2_normalize(
-                xp.concat([rows - mean, xp.full_like(rows[:, :1], self.scale_)], axis=1)
-            )
+        def schedule(draw_numbers: Array) -> Schedule:
+            return Schedule(learning_rate / (1 + draw_numbers / n_draws_to_halve))
 
-        return by_rows(on_sphere, X, X.dtype)
-
-    def _online(
-        self,
-        sphere: Context,
-        start: Array,
-        settings: Settings,
-        rng: np.random.Generator,
-        progress: Progress,
-    ) -> Descent:
-        from gpuclust.cluster.neural.online import Learner  # imports Numba
-
-        rate, patience = (
-            check_fraction("learning_rate", self.learning_rate),
-            check_integer("patience", self.patience),
+        learner = Learner(as_float64(start), unit_length=True)
+        return learner.train(
+            context.X, context.weights, self.max_iter, schedule, rng, progress, self.tol, patience
         )
-        n_rows, learner = sphere.rows.shape[0], Learner(as_float64(start), unit_length=True)
-        # Few rows make few draws, and the rate must still fall far enough within them.
-        halving = min(
-            _DRAWS_PER_UNIT * len(start), n_rows * settings.max_iter * self.tol / rate / 4 or np.inf
-        )
-        n_draws = 0
-        for draws, numbers in learner.rounds(n_rows, settings.max_iter, sphere.weights, rng):
-            rates = rate / (1 + numbers / halving)
-            n_draws += learner.learn(sphere.X, draws, rates, tol=self.tol, patience=patience)
-            progress(rates[-1])
-            if learner.quiet_draws == patience:
-                break
-        state = divide(sphere.rows, sphere.to_device(learner.prototypes), settings)
-        alive = without_empty(sphere.rows, state, settings)
-        return Descent(alive, math.ceil(n_draws / n_rows), learner.quiet_draws == patience)

@@ -1,22 +1,18 @@
-"""Learning vector quantisation, LVQ1 (Kohonen, 2001).
-
-The prototype p nearest to a row x moves by +rate (x - p) if it has the row's class, and by
--rate (x - p) if not.
-"""
+"""The LVQ classifier: its classes and its first prototypes. Its updates are in `lvq_training`."""
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, column_or_1d
 
-from gpuclust._backend import Array, Workload, constant, namespace, to_host
+from gpuclust._backend import Array, Workload, constant, to_host
 from gpuclust._core.context import Context
-from gpuclust._core.estimator import Estimator
-from gpuclust._core.iteration import Progress, progress_bar, silent
+from gpuclust._core.estimator import Estimator, OnHost
+from gpuclust._core.iteration import Loop, Progress, Result
 from gpuclust._core.validation import (
     Seed,
     as_generator,
@@ -27,22 +23,16 @@ from gpuclust._core.validation import (
     with_edits,
 )
 from gpuclust._data import ResidentRows, assignment
-from gpuclust.cluster.kmeans.starts import starting_centres
-from gpuclust.cluster.neural.codebook import Codebook, batch_step
+from gpuclust.cluster.kmeans.starts import initial_centres
+from gpuclust.cluster.neural.lvq_training import Codebook, LVQTraining
 from gpuclust.metrics.labels import encode
 
-# Where classes overlap, a prototype can win more wrong rows than right ones, and is then pushed
-# away without end. So none is pushed farther from its start than a share of the data's radius:
-# a small one if it starts amid all of its class, a large one if its start may be poor.
-_SHORT_LEASH, _LONG_LEASH = 0.25, 2.0
-_USUAL_PROTOTYPES = 10  # their number is not known until the classes are
+# These change results. They are the greatest displacement by pushes, in radii of the data: small
+# for a prototype that starts amid all of its class, and large where its start may be poor.
+_NEAR_DISPLACEMENT, _FAR_DISPLACEMENT = 0.25, 2.0
 
-
-class _Schedule(NamedTuple):
-    n_passes: int
-    shuffles: bool
-    fades: bool  # whether the learning rate falls to 0
-    reach: float  # the leash, in radii of the data
+# This changes only the choice of backend, which is made before the classes are known.
+_USUAL_PROTOTYPES = 10
 
 
 class LVQ(ClassifierMixin, Estimator):
@@ -64,16 +54,45 @@ class LVQ(ClassifierMixin, Estimator):
     shuffle : bool, default=True
         Draw the rows of each pass of ``fit`` in a new order.
     verbose : bool, default=False
+        Show a progress bar.
     random_state : int, Generator, RandomState or None
+        Seeds the start and the order of the draws.
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute.
 
     Attributes
     ----------
     prototypes_ : array of shape (n_prototypes, n_features)
+        The learnt points.
     prototype_labels_, classes_ : NumPy array
+        The class of each prototype, and all classes in order.
+    running_prototypes_, initial_prototypes_, max_displacement_
+        What ``partial_fit`` goes on from: the prototypes in float64, where they began, and how far
+        from there they may be pushed.
     n_iter_ : int
+        The passes made.
     backend_, kernels_ : str
+        As in `KMeans`.
+
+    References
+    ----------
+    Kohonen, "Self-Organizing Maps", 3rd edition, Springer, 2001, chapter 6.
+
+    Examples
+    --------
+    >>> from gpuclust import LVQ
+    >>> model = LVQ(random_state=0).fit([[0], [1], [8], [9]], ["low", "low", "high", "high"])
+    >>> model.predict([[2], [7]]).tolist()
+    ['low', 'high']
     """
+
+    prototypes_: Annotated[Array, "n_prototypes, n_features"]
+    prototype_labels_: Annotated[Array, "n_prototypes"]
+    classes_: Annotated[Array, "n_classes"]
+    running_prototypes_: Annotated[Array, "n_prototypes, n_features"]
+    initial_prototypes_: Annotated[Array, "n_prototypes, n_features"]
+    max_displacement_: float
+    n_iter_: int
 
     def __init__(
         self,
@@ -101,197 +120,274 @@ class LVQ(ClassifierMixin, Estimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the prototypes. A row of weight 2 is drawn twice as often."""
-        n_passes, rng = check_integer("max_iter", self.max_iter), as_generator(self.random_state)
+        """Learn the prototypes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, in memory.
+        y : array-like of shape (n_samples,)
+            The class of each row.
+        sample_weight : array-like of shape (n_samples,), optional
+            A row of weight 2 is drawn twice as often.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import LVQ
+        >>> LVQ().fit([[0], [9]], [0, 1]).prototypes_.ravel()
+        array([0., 9.])
+        """
+        n_passes = check_integer("max_iter", self.max_iter)
         work = Workload("centres", _USUAL_PROTOTYPES, n_passes)
-        with (
-            self._fitting(X, sample_weight, work, on_host=self._is_online) as context,
-            progress_bar(self.verbose, "LVQ", "rate") as progress,
-        ):
-            y = _as_classes(y, context)
-            self._set_classes(y)
-            reach = _SHORT_LEASH if self.init is None else _LONG_LEASH
-            schedule = _Schedule(n_passes, bool(self.shuffle), fades=True, reach=reach)
-            self._learn(context, y, self._given_start(context), schedule, rng, progress)
-            self.n_iter_ = n_passes
+        with self._fit_context(X, sample_weight, work, on_host=self._is_online) as context:
+            y = _checked_classes(y, context.n_samples)
+            classes = self._all_classes(y)
+            start = self._given_codebook(context, classes)
+            codebook = self._learn(context, y, classes, start, n_passes, is_whole_fit=True)
+            self._set_codebook(context, codebook, classes, n_iter=n_passes)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One pass over these rows, in order. A class gets its prototypes when it first appears.
+        """Make one pass over these rows, in order. A class gets prototypes when it first appears.
 
-        ``classes``, on the first call, lists all that will appear; by default those of this ``y``.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            A batch of rows.
+        y : array-like of shape (n_samples,)
+            The class of each row.
+        classes : array-like, optional
+            On the first call, all classes that will appear; by default those of this ``y``.
+        sample_weight : array-like of shape (n_samples,), optional
+            A row of weight 2 is drawn twice as often.
+
+        Returns
+        -------
+        self
+            The updated estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import LVQ
+        >>> model = LVQ(learning_rate=0.5).partial_fit([[0], [9]], [0, 1])
+        >>> model.partial_fit([[2]], [0]).prototypes_.ravel()
+        array([1., 9.])
         """
-        resumes = hasattr(self, "_book")
+        resumes = hasattr(self, "running_prototypes_")
         work = Workload("centres", _USUAL_PROTOTYPES)
-        with self._fitting(
-            X, sample_weight, work, on_host=self._is_online, reset=not resumes
+        with self._fit_context(
+            X, sample_weight, work, on_host=self._is_online, resumes=resumes
         ) as context:
-            y = _as_classes(y, context)
-            if not resumes:
-                self._set_classes(y if classes is None else np.asarray(classes))
-            elif classes is not None and set(to_host(classes)) - set(self.classes_):
-                raise ValueError(
-                    f"classes={classes!r} has labels that were not among those of the first call, "
-                    f"{self.classes_.tolist()}."
-                )
-            start = self._resumed_book() if resumes else self._given_start(context)
-            schedule = _Schedule(n_passes=1, shuffles=False, fades=False, reach=_LONG_LEASH)
-            self._learn(context, y, start, schedule, as_generator(self.random_state), silent)
-            self.n_iter_ = self.n_iter_ + 1 if resumes else 1
+            y = _checked_classes(y, context.n_samples)
+            if resumes:
+                if classes is not None:
+                    _class_indexes(np.asarray(to_host(classes)), self.classes_, "classes")
+                classes, start = self.classes_, self._fitted_codebook()
+            else:
+                classes = self._all_classes(y if classes is None else np.asarray(to_host(classes)))
+                start = self._given_codebook(context, classes)
+            codebook = self._learn(context, y, classes, start, n_passes=1, is_whole_fit=False)
+            self._set_codebook(context, codebook, classes, self.n_iter_ + 1 if resumes else 1)
         return self
 
     def predict(self, X: Any) -> Array:
-        """The class of the nearest prototype. Classes that are not numbers come back in NumPy."""
+        """Give each row the class of its nearest prototype.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to classify.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The classes. Those that are not numbers come back in NumPy.
+
+        Examples
+        --------
+        >>> from gpuclust import LVQ
+        >>> LVQ().fit([[0], [9]], ["a", "b"]).predict([[7]]).tolist()
+        ['b']
+        """
         with self._predict_context(X, "prototypes_", in_blocks=False) as context:
-            if len(self.prototype_labels_) != np.shape(self.prototypes_)[0]:
+            prototypes = context.to_device(self.prototypes_)
+            if len(self.prototype_labels_) != prototypes.shape[0]:
                 raise ValueError("prototype_labels_ needs one class for each row of prototypes_.")
-            winners = to_host(
-                context.rows.map(assignment.labels, context.to_device(self.prototypes_))
-            )
-            classes = np.asarray(self.prototype_labels_)[winners]
-            return context.to_output(classes) if classes.dtype.kind in "biuf" else classes
+            winners = to_host(context.rows.map(assignment.labels, prototypes))
+            predicted = np.asarray(self.prototype_labels_)[winners]
+            return context.to_output(predicted) if predicted.dtype.kind in "biuf" else predicted
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
-        right = to_host(self.predict(X)) == column_or_1d(to_host(y))
-        return float(
-            np.average(
-                right, weights=None if sample_weight is None else to_host_float64(sample_weight)
-            )
-        )
+        """Compute the accuracy.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to classify.
+        y : array-like of shape (n_samples,)
+            Their true classes.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        float
+            The weighted fraction of rows that get their true class.
+
+        Examples
+        --------
+        >>> from gpuclust import LVQ
+        >>> LVQ().fit([[0], [9]], [0, 1]).score([[1], [2]], [0, 1])
+        0.5
+        """
+        is_right = to_host(self.predict(X)) == column_or_1d(to_host(y))
+        weights = None if sample_weight is None else to_host_float64(sample_weight)
+        return float(np.average(is_right, weights=weights))
 
     @property
     def _is_online(self) -> bool:
         return check_option("algorithm", self.algorithm, ("online", "batch")) == "online"
 
-    def _set_classes(self, labels: Array) -> None:
+    def _all_classes(self, labels: Array) -> Array:
+        """Return the sorted classes among these labels and ``init_labels``."""
         if (self.init is None) != (self.init_labels is None):
             raise ValueError("init and init_labels must be given together.")
-        given = [] if self.init_labels is None else [np.asarray(to_host(self.init_labels))]
-        self.classes_ = np.unique(
-            np.concatenate([encode(labels, "y").names.astype(labels.dtype), *given])
-        )
+        found = [encode(labels, "y").names.astype(labels.dtype)]
+        if self.init_labels is not None:
+            found.append(np.asarray(to_host(self.init_labels)))
+        return np.unique(np.concatenate(found))
 
-    def _codes(self, labels: Array, name: str) -> Array:
-        found, places = (
-            encode(labels, name),
-            {label: j for j, label in enumerate(self.classes_.tolist())},
-        )
-        if unknown := [label for label in found.names.tolist() if label not in places]:
-            raise ValueError(
-                f"{name} has labels {unknown} that are not among {self.classes_.tolist()}."
-            )
-        return np.array([places[label] for label in found.names.tolist()], np.int32)[found.codes]
-
-    def _counts_per_class(self) -> Array:
+    def _prototypes_per_class(self, n_classes: int) -> Array:
         wanted = np.ravel(self.prototypes_per_class).tolist()
-        if len(wanted) not in (1, len(self.classes_)):
-            raise ValueError(f"prototypes_per_class needs one number, or {len(self.classes_)}.")
-        return np.resize(
-            [check_integer("prototypes_per_class", n) for n in wanted], len(self.classes_)
-        )
+        if len(wanted) not in (1, n_classes):
+            raise ValueError(f"prototypes_per_class needs one number, or {n_classes}.")
+        return np.resize([check_integer("prototypes_per_class", n) for n in wanted], n_classes)
 
-    def _resumed_book(self) -> Codebook:
-        points = with_edits(self._book.points, self.prototypes_, "prototypes_")
-        return self._book._replace(points=points)
+    def _given_codebook(self, context: Context, classes: Array) -> Codebook:
+        """Return the prototypes of ``init``, or an empty codebook."""
+        if self.init is None:
+            nothing = np.empty((0, context.n_features))
+            return Codebook(nothing, np.empty(0, np.int32), nothing, 0.0)
+        indexes = _class_indexes(np.asarray(to_host(self.init_labels)), classes, "init_labels")
+        prototypes = to_host_float64(context.checked_points(self.init, "init", len(indexes)))
+        n_given = np.bincount(indexes, minlength=len(classes))
+        if n_given.all() and (n_given != self._prototypes_per_class(len(classes))).any():
+            self._refuse_changed("an init that has every class", "prototypes_per_class")
+        return Codebook(prototypes, indexes, prototypes, 0.0)
 
-    def _given_start(self, context: Context) -> Codebook:
-        points, classes = np.empty((0, context.rows.shape[1])), np.empty(0, np.int32)
-        if self.init is not None:
-            classes = self._codes(np.asarray(to_host(self.init_labels)), "init_labels")
-            points = to_host_float64(context.checked_points(self.init, "init", len(classes)))
-            given = np.bincount(classes, minlength=len(self.classes_))
-            if given.all() and (given != self._counts_per_class()).any():
-                self._refuse_changed("an init that has every class", "prototypes_per_class")
-        return Codebook(points, classes, points, 0.0)
-
-    def _with_new_classes(
-        self, context: Context, codes: Array, book: Codebook, reach: float, rng: np.random.Generator
-    ) -> Codebook:
-        """Prototypes for the classes that have none, and a leash long enough for these rows."""
-        wanted = self._counts_per_class()
-        weights = np.ones(len(codes)) if context.weights is None else to_host(context.weights)
-        xp, points, classes = namespace(context.X), [book.points[:0]], [book.classes]
-        for code in np.setdiff1d(np.flatnonzero(np.bincount(codes, weights)), book.classes):
-            members = np.flatnonzero((codes == code) & (weights > 0))
-            X = xp.take(context.X, constant(members, context.X), axis=0)
-            own = replace(
-                context,
-                rows=ResidentRows(
-                    X, None if context.weights is None else constant(weights[members], X)
-                ),
-            )
-            count = min(int(wanted[code]), len(members))
-            start = (
-                own.validate().mean[None, :]
-                if count == 1
-                else starting_centres(own, "k-means", count, rng)
-            )
-            points.append(to_host_float64(start))
-            classes.append(np.full(count, code, np.int32))
-        homes = np.concatenate([book.homes, *points])
-        square = context.validate().variance * homes.shape[1] + homes.var(axis=0).sum()
-        leash = max(book.leash, reach * math.sqrt(square))
+    def _fitted_codebook(self) -> Codebook:
         return Codebook(
-            np.concatenate([book.points, *points]), np.concatenate(classes), homes, leash
+            with_edits(self.running_prototypes_, self.prototypes_, "prototypes_"),
+            _class_indexes(self.prototype_labels_, self.classes_, "prototype_labels_"),
+            self.initial_prototypes_,
+            self.max_displacement_,
         )
 
     def _learn(
         self,
         context: Context,
         y: Array,
+        classes: Array,
         start: Codebook,
-        schedule: _Schedule,
-        rng: np.random.Generator,
-        progress: Progress,
-    ) -> None:
+        n_passes: int,
+        is_whole_fit: bool,
+    ) -> Codebook:
         """Train with any extreme values pulled in, as one would drag a prototype from its class."""
-        training, extremes = context.with_extremes_pulled_in(known=start.points)
-        codes, book = self._codes(y, "y"), start.pulled_in(extremes) if extremes else start
-        book = self._with_new_classes(training, codes, book, schedule.reach, rng)
-        points = self._trained(training, codes, book, schedule, rng, progress)
-        book = book._replace(points=points)
-        self._book: Codebook = book.put_back(extremes, start) if extremes else book
-        self.prototypes_ = context.to_output(context.to_device(self._book.points))
-        self.prototype_labels_ = self.classes_[book.classes]
+        rng = as_generator(self.random_state)
+        context, extremes = context.with_extremes_pulled_in(known=start.prototypes)
+        row_classes = _class_indexes(y, classes, "y")
+        has_good_start = is_whole_fit and self.init is None
+        codebook = _with_new_classes(
+            start.pulled_in(extremes) if extremes else start,
+            context,
+            row_classes,
+            self._prototypes_per_class(len(classes)),
+            _NEAR_DISPLACEMENT if has_good_start else _FAR_DISPLACEMENT,
+            rng,
+        )
+        learning_rate = check_fraction("learning_rate", self.learning_rate)
+        training = LVQTraining(context, row_classes, learning_rate, n_passes, decays=is_whole_fit)
 
-    def _trained(
-        self,
-        context: Context,
-        codes: Array,
-        book: Codebook,
-        schedule: _Schedule,
-        rng: np.random.Generator,
-        progress: Progress,
-    ) -> Array:
-        """The prototypes after all passes, on the host."""
-        rate, n_passes = check_fraction("learning_rate", self.learning_rate), schedule.n_passes
-        if self._is_online:
-            from gpuclust.cluster.neural.online import Learner, Teacher  # imports Numba
+        def run(progress: Progress) -> Result[Array]:
+            if not self._is_online:
+                return training.in_batches(codebook, progress)
+            shuffles = is_whole_fit and self.shuffle
+            return training.online(codebook, rng if shuffles else None, progress)
 
-            learner = Learner(book.points, False, teacher=Teacher(codes, *book[1:]))
-            order = rng if schedule.shuffles else None
-            for draws, numbers in learner.rounds(len(codes), n_passes, context.weights, order):
-                rates = rate * (1 - schedule.fades * numbers / (len(codes) * n_passes))
-                learner.learn(context.X, draws, rates)
-                progress(rates[-1])
-            return learner.prototypes
+        result = Loop("LVQ", "rate", is_whole_fit and self.verbose).best_run(run)
+        trained = codebook._replace(prototypes=result.state)
+        return trained.put_back(extremes, start) if extremes else trained
 
-        codes = context.rows_device.put(codes)
-        points, classes, homes = map(context.device.put, book[:3])
-        book = Codebook(points, classes, homes, book.leash)
-        for done in range(n_passes):
-            fade = 1 - done / n_passes
-            book = book._replace(points=batch_step(context, codes, book, rate, fade))
-            progress(rate * fade)
-        return to_host(book.points)
+    def _set_codebook(
+        self, context: Context, codebook: Codebook, classes: Array, n_iter: int
+    ) -> None:
+        self._set_fitted(
+            context,
+            prototypes_=context.to_device(codebook.prototypes),
+            prototype_labels_=OnHost(classes[codebook.classes]),
+            classes_=OnHost(classes),
+            running_prototypes_=OnHost(codebook.prototypes),
+            initial_prototypes_=OnHost(codebook.initial_prototypes),
+            max_displacement_=codebook.max_displacement,
+            n_iter_=n_iter,
+        )
 
 
-def _as_classes(y: Any, context: Context) -> Array:
+def _with_new_classes(
+    codebook: Codebook,
+    context: Context,
+    row_classes: Array,
+    prototypes_per_class: Array,
+    displacement_in_radii: float,
+    rng: np.random.Generator,
+) -> Codebook:
+    """Add prototypes for the classes that have none, and a displacement to suit these rows."""
+    weights = np.ones(len(row_classes)) if context.weights is None else to_host(context.weights)
+    present = np.flatnonzero(np.bincount(row_classes, weights))
+    new_prototypes, classes = [], [codebook.classes]
+    for new_class in np.setdiff1d(present, codebook.classes):
+        members = np.flatnonzero((row_classes == new_class) & (weights > 0))
+        X = context.rows.take(members)
+        own_weights = None if context.weights is None else constant(weights[members], X)
+        own = replace(context, rows=ResidentRows(X, own_weights))
+        n_prototypes = min(int(prototypes_per_class[new_class]), len(members))
+        if n_prototypes == 1:
+            centres = own.validate().mean[None, :]
+        else:
+            centres = initial_centres(own, "k-means", n_prototypes, rng)
+        new_prototypes.append(to_host_float64(centres))
+        classes.append(np.full(n_prototypes, new_class, np.int32))
+
+    initial = np.concatenate([codebook.initial_prototypes, *new_prototypes])
+    squared_radius = context.validate().variance * context.n_features + initial.var(axis=0).sum()
+    return Codebook(
+        np.concatenate([codebook.prototypes, *new_prototypes]),
+        np.concatenate(classes),
+        initial,
+        max(codebook.max_displacement, displacement_in_radii * math.sqrt(squared_radius)),
+    )
+
+
+def _class_indexes(labels: Array, classes: Array, name: str) -> Array:
+    """Return the int32 index in ``classes`` of each label, or raise if one is not there."""
+    found = encode(labels, name)
+    index_of = {label: index for index, label in enumerate(classes.tolist())}
+    if unknown := [label for label in found.names.tolist() if label not in index_of]:
+        raise ValueError(f"{name} has labels {unknown} that are not among {classes.tolist()}.")
+    return np.array([index_of[label] for label in found.names.tolist()], np.int32)[found.codes]
+
+
+def _checked_classes(y: Any, n_samples: int) -> Array:
+    """Return y as a host vector with one discrete class for each row."""
     if y is None:
         raise ValueError("LVQ requires y to be passed, but the target y is None.")
     y = column_or_1d(to_host(y), warn=True)
-    encode(y, "y", context.rows.shape[0])
+    encode(y, "y", n_samples)
     if y.dtype.kind == "f":
         assert_all_finite(y, input_name="y")
     check_classification_targets(y)

@@ -1,17 +1,17 @@
-"""The self-organising map estimator."""
+"""The self-organising map estimator. Its updates are in `som_training`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust._backend import Array, Device, Workload, constant, namespace, require_memory, to_host
+from gpuclust._backend import Array, Device, Workload, constant, namespace, to_host
 from gpuclust._core.context import Context
 from gpuclust._core.estimator import Estimator, Transformer
-from gpuclust._core.iteration import progress_bar
+from gpuclust._core.iteration import Loop, Progress, Result
 from gpuclust._core.validation import (
     Seed,
     as_generator,
@@ -24,15 +24,16 @@ from gpuclust._core.validation import (
 from gpuclust._data import assignment
 from gpuclust._ops.distances import EUCLIDEAN
 from gpuclust._ops.normalize import l2_normalize
-from gpuclust.cluster.kmeans.geometry import unit_rows
+from gpuclust.cluster.kmeans.geometry import FLAT, SPHERE, Geometry
+from gpuclust.cluster.kmeans.starts import initial_centres
 from gpuclust.cluster.neural.grid import Grid
-from gpuclust.cluster.neural.map_training import MapTrainer, principal_plane
+from gpuclust.cluster.neural.som_training import MapTraining, principal_plane
 
-# The last width of the window, for maps whose longer side has these lengths. Below about 0.7 a unit
-# no longer feels its neighbours and the map turns speckled; but a map of a few units is used for
-# clustering, and a wide window would pull them together.
+# The final width of the neighbourhood, for maps whose longer side has these lengths. Below about
+# 0.7 a unit's neighbours no longer pull on it, and the map turns speckled; but a map of a few units
+# is used for clustering, and a wide neighbourhood would draw them together.
 _MAP_SIDES = (3, 6, 24)
-_LAST_WIDTHS = {"gaussian": (0.35, 0.7, 1.0), "bubble": (0.9, 1.5, 1.5)}
+_FINAL_WIDTHS = {"gaussian": (0.35, 0.7, 1.0), "bubble": (0.9, 1.5, 1.5)}
 
 
 class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
@@ -41,37 +42,65 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
     Parameters
     ----------
     shape : int, (int,) or (int, int), default=(10, 10)
+        The sides of the grid.
     algorithm : {"batch", "online"}, default="batch"
         "online" takes one row at a time, on the host.
     max_iter : int, default=30
         Passes over the rows. The schedule is spread over all of them.
     topology : {"rectangular", "hexagonal"}, default="rectangular"
+        How the units are laid out.
     neighborhood : {"gaussian", "bubble"}, default="gaussian"
+        How a winner's pull falls off with distance on the grid.
     normalize : bool, default=False
         The textbook's form, with rows and units held to length 1.
     init : {"pca", "random"} or array of shape (n_units, n_features), default="pca"
+        "pca" spreads the units over the two principal axes.
     sigma, final_sigma : float, optional
-        The window's first and last width, in grid steps. By default a third of the longer side,
-        and from 0.35 for a side of 3 through 0.7 for 6 to 1 for 24 (for "bubble", 0.9 to 1.5).
-        A narrower last window gives a map that fits more closely but is less smooth.
+        The neighbourhood's first and last width, in grid steps. By default a third of the longer
+        side, and from 0.35 for a side of 3 through 0.7 for 6 to 1 for 24 (for "bubble", 0.9 to
+        1.5). A narrower last one gives a map that fits more closely but is less smooth.
     learning_rate : float, default=0.5
         At the first draw; it shrinks to a twenty-fifth. Only "online" has one.
     verbose : bool, default=False
+        Show a progress bar.
     random_state : int, Generator, RandomState or None
+        Seeds the start and the order of the draws.
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_units, n_features)
-        In row-major order of the grid.
+        The units, in row-major order of the grid.
     positions_ : array of shape (n_units, 2)
         How far down and across the grid each unit is.
     labels_ : array of shape (n_samples,)
+        Each row's nearest unit.
     hits_ : array of the grid's shape
         How many rows, or how much weight, each unit won.
     n_iter_ : int
+        The passes made.
     backend_, kernels_ : str
+        As in `KMeans`.
+
+    References
+    ----------
+    Kohonen, "Self-Organizing Maps", 3rd edition, Springer, 2001.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gpuclust import SelfOrganizingMap
+    >>> X = np.linspace(0, 1, 200)[:, None]
+    >>> SelfOrganizingMap(3).fit(X).cluster_centers_.round(1).ravel()
+    array([0.2, 0.5, 0.8])
     """
+
+    cluster_centers_: Annotated[Array, "n_units, n_features"]
+    positions_: Annotated[Array, "n_units, 2"]
+    labels_: Annotated[Array, "n_samples"]
+    hits_: Annotated[Array, "n_units or n_grid_rows, n_grid_columns"]
+    n_iter_: int
 
     def __init__(
         self,
@@ -105,85 +134,234 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Train the map. A weight of 2 counts a row twice."""
-        grid, n_passes = self._grid, check_integer("max_iter", self.max_iter)
-        online = check_option("algorithm", self.algorithm, ("batch", "online")) == "online"
-        is_bubble = check_option("neighborhood", self.neighborhood, _LAST_WIDTHS) == "bubble"
-        rate, rng = (
-            check_fraction("learning_rate", self.learning_rate),
-            as_generator(self.random_state),
-        )
-        if not online:
+        """Train the map.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows. For "batch" they may be in a ``.npy`` file or in a Dask array.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> SelfOrganizingMap(2).fit([[0], [1], [9]]).hits_.tolist()
+        [2, 1]
+        """
+        training = self._training()
+        is_online = check_option("algorithm", self.algorithm, ("batch", "online")) == "online"
+        learning_rate = check_fraction("learning_rate", self.learning_rate)
+        if not is_online:
             self._refuse_changed('algorithm="batch"', "learning_rate")
-        work = Workload("centres", grid.size, n_passes)
-        with (
-            self._fitting(X, sample_weight, work, in_blocks=True, on_host=online) as context,
-            progress_bar(self.verbose, "SOM", "width" if online else "squared error") as progress,
-        ):
-            n_bytes = 96 * grid.size * (context.rows.shape[1] + 8)
-            require_memory(
-                n_bytes, context.rows.like, f"A map of {grid.size:,} units", "Use a smaller shape."
+        rng = as_generator(self.random_state)
+
+        n_units = training.grid.size
+        loop = Loop("SOM", "rate" if is_online else "squared error", self.verbose)
+        work = Workload("centres", n_units, training.n_passes)
+        with self._fit_context(
+            X, sample_weight, work, in_blocks=True, on_host=is_online
+        ) as context:
+            context.require_memory_for(
+                n_units, f"A map of {n_units:,} units", "Use a smaller shape."
             )
-            context = self._embedded(context)
+            context = context.transformed(training.geometry.embed)
             # Every unit is a mean over all rows, so one extreme value would drag them all.
-            training, extremes = context.with_extremes_pulled_in()
-            trainer = MapTrainer(
-                grid, is_bubble, bool(self.normalize), self._widths(), n_passes, progress
-            )
-            start = self._start(training, rng)
+            pulled_in, extremes = context.with_extremes_pulled_in()
+            start = self._start(pulled_in, rng)
             if extremes and not isinstance(self.init, str):
                 start = extremes.pulled_in(start)
-            if online:
-                units = trainer.online(training, start, rate, rng)
-            else:
-                units = trainer.in_batches(training.rows, start)
+
+            def run(progress: Progress) -> Result[Array]:
+                if is_online:
+                    return training.online(pulled_in, start, learning_rate, rng, progress)
+                return training.in_batches(pulled_in.rows, start, progress)
+
+            units = context.to_device(loop.best_run(run).state)
             if extremes:
                 units = extremes.put_back(units)
-            self.cluster_centers_, self.positions_ = (
-                context.to_output(units),
-                context.to_output(grid.positions().T.copy()),
+            self._set_fitted(
+                context,
+                cluster_centers_=units,
+                positions_=training.grid.positions().T.copy(),
+                labels_=context.rows.map(assignment.labels, units),
+                hits_=self._hits(context, units),
+                n_iter_=training.n_passes,
             )
-            self.labels_ = context.to_output(context.rows.map(assignment.labels, units))
-            self.hits_, self.n_iter_ = self._hits(context, units), n_passes
         return self
 
     def predict(self, X: Any) -> Array:
-        """The nearest unit to each row."""
-        with self._facing(X) as (context, units):
+        """Give each row to its nearest unit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to label.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The index of each row's unit, in row-major order of the grid.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> SelfOrganizingMap(2).fit([[0], [9]]).predict([[8]]).tolist()
+        [1]
+        """
+        with self._rows_and_units(X) as (context, units):
             return context.to_output(context.rows.map(assignment.labels, units))
 
     def transform(self, X: Any) -> Array:
-        """The (n_samples, n_units) distances from each row to each unit."""
-        with self._facing(X) as (context, units):
+        """Compute the distance from each row to each unit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to measure.
+
+        Returns
+        -------
+        array of shape (n_samples, n_units)
+            The Euclidean distances.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> SelfOrganizingMap(2).fit([[0], [9]]).transform([[2]]).round()
+        array([[2., 7.]])
+        """
+        with self._rows_and_units(X) as (context, units):
             return context.to_output(context.rows.map(assignment.distance_table, units, EUCLIDEAN))
 
     def hit_counts(self, X: Any) -> Array:
-        """How many rows each unit wins, in the grid's shape."""
-        with self._facing(X) as (context, units):
-            return self._hits(context, units)
+        """Count the rows that each unit wins.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to count.
+
+        Returns
+        -------
+        array of the grid's shape
+            The count for each unit.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> SelfOrganizingMap(2).fit([[0], [9]]).hit_counts([[7], [8]]).tolist()
+        [0, 2]
+        """
+        with self._rows_and_units(X) as (context, units):
+            return context.to_output(self._hits(context, units))
 
     def quantization_error(self, X: Any) -> float:
-        """The mean distance from a row to its unit."""
-        with self._facing(X) as (context, units):
-            return context.rows.map_reduce(assignment.total_distance, units) / context.rows.shape[0]
+        """Measure how closely the map fits the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to measure.
+
+        Returns
+        -------
+        float
+            The mean distance from a row to its unit.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> SelfOrganizingMap(1).fit([[0], [4]]).quantization_error([[0], [4]])
+        2.0
+        """
+        with self._rows_and_units(X) as (context, units):
+            return context.rows.map_reduce(assignment.total_distance, units) / context.n_samples
 
     def topographic_error(self, X: Any) -> float:
-        """The share of rows whose two nearest units do not touch on the grid."""
-        with self._facing(X) as (context, units):
+        """Measure how often the map parts units that are neighbours in the data.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to measure.
+
+        Returns
+        -------
+        float
+            The fraction of rows whose two nearest units do not touch on the grid.
+
+        References
+        ----------
+        Kiviluoto, "Topology preservation in self-organizing maps", ICNN, 1996.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> X = [[0], [4], [9]]
+        >>> SelfOrganizingMap(3).fit(X).topographic_error(X)
+        0.0
+        """
+        with self._rows_and_units(X) as (context, units):
             pairs = to_host(context.rows.map(assignment.nearest_two, units))
         return float(np.mean(~self._grid.are_adjacent(*pairs.T)))
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Minus the quantisation error, so that higher is better."""
+        """Compute minus the quantisation error, so that higher is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            Minus the mean distance from a row to its unit.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> SelfOrganizingMap(1).fit([[0], [4]]).score([[3]])
+        -1.0
+        """
         return -self.quantization_error(X)
 
     def u_matrix(self) -> Array:
-        """Each unit's mean distance to those that it touches. Ridges in it part the clusters."""
+        """Compute each unit's mean distance to those that it touches. Ridges part the clusters.
+
+        Returns
+        -------
+        array of the grid's shape
+            The height of each unit.
+
+        References
+        ----------
+        Ultsch and Siemon, "Kohonen's self organizing feature maps for exploratory data analysis",
+        INNC, 1990.
+
+        Examples
+        --------
+        >>> from gpuclust import SelfOrganizingMap
+        >>> SelfOrganizingMap(3).fit([[0], [2], [8]]).u_matrix().round()
+        array([2., 4., 6.])
+        """
         check_is_fitted(self, "cluster_centers_")
-        units, (first, second) = to_host_float64(self.cluster_centers_), self._grid.adjacent_pairs()
-        gaps, ends = np.linalg.norm(units[first] - units[second], axis=1), np.r_[first, second]
-        counts = np.maximum(np.bincount(ends, minlength=len(units)), 1)
-        heights = np.bincount(ends, np.r_[gaps, gaps], len(units)) / counts
+        units = to_host_float64(self.cluster_centers_)
+        first, second = self._grid.adjacent_pairs()
+        lengths = np.linalg.norm(units[first] - units[second], axis=1)
+        ends = np.r_[first, second]
+        n_neighbors = np.maximum(np.bincount(ends, minlength=len(units)), 1)
+        heights = np.bincount(ends, np.r_[lengths, lengths], len(units)) / n_neighbors
         return Device.of(self.cluster_centers_).put(heights.reshape(self._sides))
 
     @property
@@ -197,46 +375,61 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
     def _grid(self) -> Grid:
         topology = check_option("topology", self.topology, ("rectangular", "hexagonal"))
         n_rows, n_columns = (1, *self._sides)[-2:]
-        return Grid(n_rows, n_columns, topology == "hexagonal")
+        return Grid(n_rows, n_columns, is_hexagonal=topology == "hexagonal")
+
+    @property
+    def _geometry(self) -> Geometry:
+        return SPHERE if self.normalize else FLAT
 
     @property
     def _n_features_out(self) -> int:
         return int(self.cluster_centers_.shape[0])
 
-    def _widths(self) -> tuple[float, float]:
-        first = max(max(self._sides) / 3, 1.0) if self.sigma is None else self.sigma
-        first = check_real("sigma", first, least=0.01)
-        usual = float(np.interp(max(self._sides), _MAP_SIDES, _LAST_WIDTHS[self.neighborhood]))
-        last = min(usual, first) if self.final_sigma is None else self.final_sigma
-        return first, check_real("final_sigma", last, least=0.01)
-
-    def _embedded(self, context: Context) -> Context:
-        return context.transformed(unit_rows) if self.normalize else context
-
-    @contextmanager
-    def _facing(self, X: Any) -> Iterator[tuple[Context, Array]]:
-        with self._predict_context(X, "cluster_centers_") as context:
-            if (n_units := np.shape(self.cluster_centers_)[0]) != self._grid.size:
-                raise ValueError(f"shape={self.shape!r} does not suit {n_units} cluster_centers_.")
-            yield self._embedded(context), context.to_device(self.cluster_centers_)
+    def _training(self) -> MapTraining:
+        """Return the checked grid and schedule, with the default widths where none are given."""
+        neighborhood = check_option("neighborhood", self.neighborhood, _FINAL_WIDTHS)
+        longer_side = max(self._sides)
+        first_width = max(longer_side / 3, 1.0) if self.sigma is None else self.sigma
+        first_width = check_real("sigma", first_width, least=0.01)
+        usual_width = float(np.interp(longer_side, _MAP_SIDES, _FINAL_WIDTHS[neighborhood]))
+        final_width = (
+            min(usual_width, first_width) if self.final_sigma is None else self.final_sigma
+        )
+        return MapTraining(
+            self._grid,
+            self._geometry,
+            is_bubble=neighborhood == "bubble",
+            first_width=first_width,
+            final_width=check_real("final_sigma", final_width, least=0.01),
+            n_passes=check_integer("max_iter", self.max_iter),
+        )
 
     def _start(self, context: Context, rng: np.random.Generator) -> Array:
         grid = self._grid
         if not isinstance(self.init, str):
-            units = context.checked_points(self.init, "init", grid.size)
+            units = initial_centres(context, self.init, grid.size, rng)
         elif check_option("init", self.init, ("pca", "random")) == "pca":
-            units = principal_plane(context.rows, grid, rng)
-        else:
-            units = context.rows.draw_distinct(min(grid.size, context.rows.shape[0]), rng)
-            chosen = rng.permutation(grid.size) % units.shape[0]
-            units = namespace(units).take(units, constant(chosen, units), axis=0)
-        units = context.to_device(units)
+            units = context.to_device(principal_plane(context.rows, grid, rng))
+        else:  # a map may have more units than there are rows
+            rows = initial_centres(context, "random", min(grid.size, context.n_samples), rng)
+            chosen = rng.permutation(grid.size) % rows.shape[0]
+            units = namespace(rows).take(rows, constant(chosen, rows), axis=0)
         return l2_normalize(units) if self.normalize else units
 
+    @contextmanager
+    def _rows_and_units(self, X: Any) -> Iterator[tuple[Context, Array]]:
+        """Yield the context of new rows, in the map's geometry, and the fitted units."""
+        with self._predict_context(X, "cluster_centers_") as context:
+            units = context.to_device(self.cluster_centers_)
+            if units.shape[0] != self._grid.size:
+                raise ValueError(
+                    f"shape={self.shape!r} does not suit {units.shape[0]} cluster_centers_."
+                )
+            yield context.transformed(self._geometry.embed), units
+
     def _hits(self, context: Context, units: Array) -> Array:
-        xp, hits = (
-            context.device.xp,
-            context.rows.map_reduce(assignment.cluster_sums, units).weights,
-        )
-        hits = xp.astype(xp.round(hits), xp.int64) if context.weights is None else hits
-        return context.to_output(xp.reshape(hits, self._sides))
+        xp = context.device.xp
+        hits = context.rows.map_reduce(assignment.cluster_sums, units).weights
+        if context.weights is None:
+            hits = xp.astype(xp.round(hits), xp.int64)
+        return xp.reshape(hits, self._sides)

@@ -13,7 +13,7 @@ from gpuclust._linalg.spanning_tree import spanning_edges
 from gpuclust._ops.distances import Metric, paired_squared_distances
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.normalize import l2_normalize
-from gpuclust.cluster.kmeans.relocation import rough_centres
+from gpuclust.cluster.kmeans.starts import rough_centres
 
 # Added to each 1 - eigenvalue, as a fraction of the largest, lest the ratio of two that are both
 # about 0 decide. Of 311 labelled tables, most were counted right from 0.001 to 0.002.

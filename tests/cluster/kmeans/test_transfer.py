@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
 
 from gpuclust import KMeans, ScatterClustering
-from gpuclust.cluster.kmeans.transfer import transfer
+from gpuclust.cluster.kmeans.transfer import Transfers
 from gpuclust.metrics import scatter_criteria
 from tests.support import assert_same_partition, blobs, hard_table, host, seeds
 
@@ -47,7 +47,7 @@ def test_a_pass_of_transfers_is_the_plain_one(criterion, seed):
 
     rule = (None if criterion == "trace" else within), criterion == "invariant"
     assert_array_equal(
-        transfer(X, weights, labels, X[:3], 1, *rule).labels,
+        Transfers(X, weights, *rule).run(labels, X[:3], max_passes=1).state.labels,
         one_pass(X, labels, weights, criterion),
     )
 

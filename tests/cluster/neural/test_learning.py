@@ -9,7 +9,7 @@ from sklearn.preprocessing import scale
 
 from gpuclust import LVQ, CompetitiveLearning, SelfOrganizingMap
 from gpuclust.cluster.neural.grid import Grid
-from gpuclust.cluster.neural.online import Learner, Teacher, Window
+from gpuclust.cluster.neural.online import Learner, Neighbourhood, Schedule, Supervision, draw_rows
 from tests.support import assert_same_partition, blobs, hard_table, host
 
 both_ways = pytest.mark.parametrize("algorithm", ["online", "batch"])
@@ -56,23 +56,25 @@ def test_the_loop_follows_its_rule(rule):
             else w + rate * shares[:, None] * (X[i] - w)
         )
 
-    window = None if rule in ("competitive", "lvq") else Window(grid.positions(), rule == "bubble")
-    teacher = Teacher(classes, classes[:20], X[:20], np.inf) if rule == "lvq" else None
-    learner = Learner(X[:20], on_sphere, window, teacher)
-    assert learner.learn(X, draws, rates, widths) == 200
+    window = (
+        None
+        if rule in ("competitive", "lvq")
+        else Neighbourhood(grid.positions(), rule == "bubble")
+    )
+    supervision = Supervision(classes, classes[:20], X[:20], np.inf) if rule == "lvq" else None
+    learner = Learner(X[:20], on_sphere, window, supervision)
+    assert learner.learn(X, draws, Schedule(rates, widths)) == 200
     assert_allclose(learner.prototypes, w, atol=1e-8)
 
 
 def test_the_loop_stops_after_enough_quiet_draws():
     learner, rates = Learner(np.zeros((1, 1)), False), np.array([0.5, 1e-9, 0.5, 1e-9, 1e-9, 0.5])
-    assert learner.learn(np.ones((1, 1)), np.zeros(6), rates, tol=1e-3, patience=2) == 5
+    assert learner.learn(np.ones((1, 1)), np.zeros(6), Schedule(rates), tol=1e-3, patience=2) == 5
 
 
 def test_rows_are_drawn_by_weight():
-    rounds = Learner(np.zeros((1, 1)), False).rounds(
-        4, 5, np.array([0.0, 3, 1, 0]), np.random.default_rng(0)
-    )
-    assert_array_equal(np.bincount(np.concatenate([draws for draws, _ in rounds])), [0, 15, 5])
+    draws = draw_rows(4, 5, np.array([0.0, 3, 1, 0]), 8, np.random.default_rng(0))
+    assert_array_equal(np.bincount(np.concatenate(list(draws))), [0, 15, 5])
 
 
 @pytest.mark.triton

@@ -11,7 +11,7 @@ from gpuclust._ops.nearest import nearest
 from gpuclust.cli._bench.families.family import Family, Problem, mean_square, plain_problem
 from gpuclust.cli._bench.families.kmeans import mean_squared_error
 from gpuclust.cli._bench.tasks import Task
-from gpuclust.cluster.kmeans.scatter_clustering import ScatterClustering
+from gpuclust.cluster.kmeans.scatter_estimator import ScatterClustering
 from gpuclust.cluster.neural.competitive import CompetitiveLearning
 from gpuclust.cluster.neural.lvq import LVQ
 from gpuclust.cluster.neural.som import SelfOrganizingMap
