@@ -222,16 +222,16 @@ def test_more_starts_for_the_trace_criterion():
 
 
 @pytest.mark.parametrize(
-    "job",
+    "call",
     [
         lambda: SelfOrganizingMap(max_iter=10**13).fit(X),
         lambda: GaussianMixture().fit(X).sample(10**13),
     ],
     ids=["passes", "sample"],
 )
-def test_a_count_too_large_for_memory_is_refused(job):
+def test_a_count_too_large_for_memory_is_refused(call):
     with pytest.raises(JobTooLargeError):
-        job()
+        call()
 
 
 @pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, FuzzyCMeans, GaussianMixture])

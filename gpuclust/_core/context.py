@@ -21,9 +21,9 @@ from gpuclust._backend import (
 )
 from gpuclust._core.validation import as_table, as_weights, check_option
 from gpuclust._data import ResidentRows, Rows, sources
-from gpuclust._data.columns import Columns, survey_columns, survey_extremes
 from gpuclust._data.extremes import Extremes
 from gpuclust._data.summary import Summary, summarise
+from gpuclust._data.survey import Columns, survey_columns, survey_extremes
 from gpuclust._kernels.record import recording_forms
 
 # Every fit holds several float64 copies of its centres, and sums of the same size for each thread.

@@ -28,7 +28,7 @@ Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 
 def as_table(data: Any, name: str = "X") -> Array:
-    """``data`` as a non-empty 2-D float32 or float64 array. Its values are not looked at."""
+    """Return ``data`` as a non-empty 2-D float32 or float64 array. Its values are not looked at."""
     if scipy.sparse.issparse(data):
         raise TypeError(
             f"{name} is sparse, and gpuclust works on dense data. Pass {name}.toarray(), or reduce "
@@ -77,7 +77,7 @@ def _host_table(data: Any, name: str) -> Array:
 
 
 def _columns_of_other_things(data: Any) -> list[Any]:
-    """The names of a frame's columns of text, dates and the like."""
+    """Return the names of a frame's columns of text, dates and the like."""
     if not hasattr(data, "columns"):
         return []
     import narwhals
@@ -100,7 +100,7 @@ def feature_names(data: Any) -> Array | None:
 
 
 def count_rows(data: Any) -> int:
-    """Of a table that has not been checked yet, to judge the size of a job."""
+    """Return the rows in a table that has not been checked yet, to judge the size of a job."""
     shape = getattr(data, "shape", None) or (len(data) if isinstance(data, Sized) else 1,)
     return 1 if math.isnan(shape[0]) else int(shape[0])
 
@@ -110,7 +110,7 @@ def to_host_float64(values: Any) -> Array:
 
 
 def check_shape(name: str, values: Any, shape: tuple[int, ...]) -> Array:
-    """Finite host float64 values of the given shape."""
+    """Return the values in float64 on the host, or raise unless finite and of this shape."""
     array = to_host_float64(values)
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}.")
@@ -120,22 +120,22 @@ def check_shape(name: str, values: Any, shape: tuple[int, ...]) -> Array:
 
 
 def with_edits(state: Array, published: Any, name: str) -> Array:
-    """Float64 ``state``, or the user's values where they differ from its published copy."""
+    """Return float64 ``state``, or the user's values where they differ from its published copy."""
     given, precise = to_host(as_table(published, name)), to_host(state)
     values = check_shape(name, given, precise.shape)
     return constant(np.where(given == precise.astype(given.dtype), precise, values), state)
 
 
-def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Host float64 weights, or None if they are all 1."""
+def as_weights(sample_weight: Any, n_samples: int) -> Array | None:
+    """Return host float64 weights, or None if they are all 1."""
     if sample_weight is None:
         return None
     weights = to_host_float64(sample_weight)
     if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
+        weights = np.full(n_samples, weights)
+    if weights.shape != (n_samples,):
         raise ValueError(
-            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows and needs one "
+            f"sample_weight has shape {weights.shape}, but X has {n_samples} rows and needs one "
             "weight for each."
         )
     if not (weights.min() >= 0 and weights.max() < np.inf):

@@ -1,6 +1,5 @@
 """Where the rows live. Methods reach them only through `Rows`, a block at a time."""
 
-from gpuclust._data.block import Block, Rows, Sample
-from gpuclust._data.resident import ResidentRows
+from gpuclust._data.rows import Block, ResidentRows, Rows, Sample
 
 __all__ = ["Block", "ResidentRows", "Rows", "Sample"]

@@ -1,7 +1,7 @@
 """Block functions that assign each row to its nearest centre. The centres may be on the host."""
 
 from gpuclust._backend import Array, chunks, namespace, read_scalars, to_device_of
-from gpuclust._data.block import Block
+from gpuclust._data.rows import Block
 from gpuclust._ops.distances import Metric, distances, paired_squared_distances, require_table
 from gpuclust._ops.group_sums import GroupSums
 

@@ -1,4 +1,4 @@
-"""What sources of many blocks have in common: sampling across them, and lazy changes."""
+"""What sources of many blocks have in common: sampling across them, and lazy transforms."""
 
 import copy
 import dataclasses
@@ -12,22 +12,32 @@ import array_api_compat as compat
 import numpy as np
 
 from gpuclust._backend import Array, constant, namespace, read_scalars, to_host
-from gpuclust._data.block import Block, Sample, Statistics
-from gpuclust._data.resident import ResidentRows, chances, distinct_indexes, draw_from, even_shares
+from gpuclust._data.rows import (
+    Block,
+    Importance,
+    ResidentRows,
+    Sample,
+    Statistics,
+    Transform,
+    distinct_indexes,
+    draw_from_block,
+    importances,
+    stratified_quantiles,
+)
 from gpuclust._data.summary import summarise
 
-Change = Callable[[Array], Array]
+# For each block that takes part, by its number, the arguments after the block itself.
+Calls = dict[int, tuple[Any, ...]]
 
 
 class BlockedRows(ABC):
-    """The weights and labels are on the host."""
+    """`Rows` that are read a block at a time. The weights and labels are on the host."""
 
     like: Array
     weights: Array | None = None
     labels: Array | None = None
-    changes: tuple[Change, ...] = ()
-    # Until a pass has checked all the values, each block is checked as it is read.
-    checked = False
+    transforms: tuple[Transform, ...] = ()
+    checks_blocks = True  # as they are read, until one pass has checked them all
 
     @property
     @abstractmethod
@@ -35,13 +45,12 @@ class BlockedRows(ABC):
         """The first row of each block, and then the number of rows."""
 
     @abstractmethod
-    def each(
-        self, function: Callable[..., Any], calls: dict[int, tuple[Any, ...]]
-    ) -> Iterable[Any]:
-        """``function(block, *args)`` for each block number and its args, in row order."""
+    def for_blocks(self, function: Callable[..., Any], calls: Calls) -> Iterable[Any]:
+        """Return ``function(block, *args)`` for each of the calls, in row order."""
 
     @abstractmethod
-    def map(self, function: Callable[..., Array], *args: Any) -> Array: ...
+    def map(self, function: Callable[..., Array], *args: Any) -> Array:
+        """Return ``function(block, *args)`` for all the rows."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,17 +60,48 @@ class BlockedRows(ABC):
     def worker_backends(self) -> set[str]:
         return set()
 
-    def stop_checking_blocks(self) -> None:
-        self.checked = True
-
     def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
-        total: Statistics = reduce(operator.add, self.each(function, self._everywhere(args)))
+        total: Statistics = reduce(operator.add, self.for_blocks(function, self._for_all(args)))
         return total
 
-    def transformed(self, change: Change) -> Self:
+    def draw(
+        self, size: int, rng: np.random.Generator, importance: Importance | None = None, *args: Any
+    ) -> Sample:
+        n_samples = self.shape[0]
+        if n_samples <= size:
+            weights = np.ones(n_samples) if self.weights is None else self.weights
+            return Sample(self.take(np.arange(n_samples)), constant(weights, self.like))
+
+        totals = self._block_masses(importance, args)
+        masses = totals if totals.any() else np.diff(self.starts)
+        ends = np.cumsum(masses)
+        points = stratified_quantiles(size, rng) * ends[-1]
+        owners = np.searchsorted(ends, points)
+        calls = {}
+        for block in np.unique(owners).tolist():
+            quantiles = 1 - (ends[block] - points[owners == block]) / masses[block]
+            calls[block] = (np.clip(quantiles, 1e-300, 1), totals.sum() / size, importance, args)
+        rows, weights = zip(*self.for_blocks(draw_from_block, calls), strict=True)
+        xp = namespace(self.like)
+        return Sample(xp.concat(rows), xp.concat(weights))
+
+    def draw_distinct(self, size: int, rng: np.random.Generator) -> Array:
+        return self.take(distinct_indexes(self.shape[0], self.weights, size, rng))
+
+    def take(self, indexes: Array) -> Array:
+        xp = namespace(self.like)
+        order = np.argsort(indexes, kind="stable")
+        parts = np.split(indexes[order], np.searchsorted(indexes[order], self.starts[1:-1]))
+        calls = {
+            block: (part - self.starts[block],) for block, part in enumerate(parts) if len(part)
+        }
+        rows = xp.concat(list(self.for_blocks(_take, calls)))
+        return xp.take(rows, constant(np.argsort(order), rows), axis=0)
+
+    def transformed(self, transform: Transform) -> Self:
         rows = copy.copy(self)
-        rows.changes = (*self.changes, change)
-        rows.like = change(self.like)
+        rows.transforms = (*self.transforms, transform)
+        rows.like = transform(self.like)
         return rows
 
     def with_labels(self, labels: Array) -> Self:
@@ -69,64 +109,45 @@ class BlockedRows(ABC):
         rows.labels = labels
         return rows
 
-    def take(self, indexes: Array) -> Array:
-        order, xp = np.argsort(indexes, kind="stable"), namespace(self.like)
-        parts = np.split(indexes[order], np.searchsorted(indexes[order], self.starts[1:-1]))
-        calls = {b: (part - self.starts[b],) for b, part in enumerate(parts) if len(part)}
-        rows = xp.concat(list(self.each(_take, calls)))
-        return xp.take(rows, constant(np.argsort(order), rows), axis=0)
+    def stop_checking_blocks(self) -> None:
+        self.checks_blocks = False
 
-    def draw(
-        self, count: int, rng: np.random.Generator, importance: Any = None, *args: Any
-    ) -> Sample:
-        n_rows, xp = self.shape[0], namespace(self.like)
-        if n_rows <= count:
-            weights = np.ones(n_rows) if self.weights is None else self.weights
-            return Sample(self.take(np.arange(n_rows)), constant(weights, self.like))
-        if importance:
-            totals = np.array(list(self.each(_total_chance, self._everywhere((importance, args)))))
-        elif self.weights is None:
-            totals = np.diff(self.starts).astype(float)
-        else:
-            totals = np.add.reduceat(self.weights, self.starts[:-1])
-        masses = totals if totals.any() else np.diff(self.starts)
-        ends = np.cumsum(masses)
-        marks = even_shares(count, rng) * ends[-1]
-        owners, calls = np.searchsorted(ends, marks), {}
-        for b in np.unique(owners).tolist():
-            shares = np.clip(1 - (ends[b] - marks[owners == b]) / masses[b], 1e-300, 1)
-            calls[b] = (shares, totals.sum() / count, importance, args)
-        return Sample(*map(xp.concat, zip(*self.each(draw_from, calls), strict=True)))
-
-    def draw_distinct(self, count: int, rng: np.random.Generator) -> Array:
-        return self.take(distinct_indexes(self.shape[0], self.weights, count, rng))
-
-    def _everywhere(self, args: tuple[Any, ...]) -> dict[int, tuple[Any, ...]]:
+    def _for_all(self, args: tuple[Any, ...]) -> Calls:
         return dict.fromkeys(range(len(self.starts) - 1), args)
 
+    def _block_masses(self, importance: Importance | None, args: tuple[Any, ...]) -> Array:
+        """Return each block's sum of weight times importance."""
+        if importance:
+            return np.array(list(self.for_blocks(_mass, self._for_all((importance, args)))))
+        if self.weights is None:
+            return np.diff(self.starts).astype(float)
+        return np.add.reduceat(self.weights, self.starts[:-1])
 
-def prepared(
+
+def make_block(
     X: Array,
     weights: Array | None,
     labels: Array | None,
-    changes: tuple[Change, ...],
-    checked: bool,
+    transforms: tuple[Transform, ...],
+    check: bool,
 ) -> Block:
-    """A block from rows on their device, and their host weights and labels."""
-    if not checked:
+    """Return the block of some rows on their device, given their host weights and labels."""
+    if check:
         summarise(ResidentRows(X))
-    X = reduce(lambda rows, change: change(rows), changes, X)
-    return Block(X, *(part if part is None else constant(part, X) for part in (weights, labels)))
+    for transform in transforms:
+        X = transform(X)
+    return Block(X, *(None if part is None else constant(part, X) for part in (weights, labels)))
 
 
 def moved(value: Any, move: Callable[[Array], Array]) -> Any:
-    """Every array in a nest of tuples, lists and dataclasses."""
+    """Return a nest of tuples, lists and dataclasses, with ``move`` applied to every array."""
     if compat.is_array_api_obj(value) and not isinstance(value, np.generic):
         return move(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value)(*(moved(field, move) for field in vars(value).values()))
     if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))(moved(item, move) for item in value)
+        rebuild = getattr(value, "_make", type(value))  # a named tuple has the first
+        return rebuild(moved(item, move) for item in value)
     return value
 
 
@@ -134,5 +155,6 @@ def _take(block: Block, indexes: Array) -> Array:
     return namespace(block.X).take(block.X, constant(to_host(indexes), block.X), axis=0)
 
 
-def _total_chance(block: Block, importance: Any, args: tuple[Any, ...]) -> float:
-    return read_scalars(namespace(block.X).sum(block.weighted(chances(block, importance, args))))[0]
+def _mass(block: Block, importance: Importance, args: tuple[Any, ...]) -> float:
+    masses = block.weighted(importances(block, importance, args))
+    return read_scalars(namespace(block.X).sum(masses))[0]

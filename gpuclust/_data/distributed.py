@@ -8,7 +8,7 @@ import operator
 import uuid
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import array_api_compat as compat
 import dask
@@ -16,69 +16,114 @@ import dask.array as da
 import numpy as np
 
 from gpuclust._backend import Array, Device, Workload, gpu, kernel_threads, place, to_host
-from gpuclust._data.block import Block, Statistics
-from gpuclust._data.blocked import BlockedRows, Change, moved, prepared
+from gpuclust._data.blocked import BlockedRows, Calls, make_block, moved
+from gpuclust._data.rows import Block, Statistics, Transform
 from gpuclust._kernels.record import record_forms, recording_forms
 
-_FAN_IN = 16
+Content = TypeVar("Content")
+
+_FAN_IN = 16  # of the tree in which statistics are added up
 
 
-class _Errand(NamedTuple):
+class _Call(NamedTuple):
     """All that a worker needs besides its block."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
-    changes: tuple[Change, ...]
-    checked: bool
+    transforms: tuple[Transform, ...]
+    checks_block: bool
     backend: str
     work: Workload
 
 
-class _Parcel:
+class _Outcome(NamedTuple):
+    """The result of some tasks, and where and how it was computed."""
+
+    result: Any
+    backends: set[str]
+    fused_forms: set[str]
+
+
+class _Opaque(Generic[Content]):
     """Hides its content from Dask, which would search tuples and lists for tasks."""
 
-    def __init__(self, content: Any) -> None:
+    def __init__(self, content: Content) -> None:
         self.content = content
 
 
-class _Shelf:
-    """Keeps a block on a worker's GPU between passes, with its encoding and its bounds.
+class _BlockCache:
+    """Keeps a block on a worker's GPU between passes, with its low-precision copy and its bounds.
 
     The scheduler frees it with the rows. It is empty after a move to another worker.
     """
 
     block: Block | None = None
 
-    def take(self) -> Block | None:
-        """A pass that fails halfway leaves nothing behind."""
+    def pop(self) -> Block | None:
+        """Take the block out, so that a pass that fails halfway leaves nothing behind."""
         block, self.block = self.block, None
         return block
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Shelf, ()
-
-
-class _Report(NamedTuple):
-    result: Any
-    sites: set[str]
-    forms: set[str]
+        return _BlockCache, ()
 
 
 class DaskRows(BlockedRows):
+    """`Rows` whose blocks are the chunks of a Dask array."""
+
     def __init__(self, X: Array, dtype: Any, backend: str, work: Workload) -> None:
-        self._X, self._work = X.rechunk({1: -1}).astype(dtype), (backend, work)
+        self._X = X.rechunk({1: -1}).astype(dtype)
+        self._backend = backend
+        self._work = work
         self.like = np.ones((1, X.shape[1]), dtype)
-        self.sites: set[str] = set()  # the backends that tasks have run on
-        self._beside: dict[str, Array] = {}
-        self._shelves: list[Any] = []
+        self._worker_backends: set[str] = set()  # shared with transformed copies
+        self._persisted: dict[str, Array] = {}  # the weights and the labels, by name
+        self._caches: list[Any] = []  # a delayed `_BlockCache` for each block
 
     @property
     def worker_backends(self) -> set[str]:
-        return self.sites
+        return self._worker_backends
 
     @cached_property
-    def _sizes(self) -> Array:
-        """Of all chunks, empty ones too."""
+    def starts(self) -> Array:
+        return np.r_[0, np.cumsum(self._chunk_sizes[self._chunk_sizes > 0])]
+
+    def for_blocks(self, function: Callable[..., Any], calls: Calls) -> list[Any]:
+        return [self._result_of(outcome) for outcome in dask.compute(*self._tasks(function, calls))]
+
+    def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+        tasks = list(self._tasks(function, self._for_all(args)))
+        while len(tasks) > 1:  # a fixed tree, so that the rounding is always the same
+            groups = (tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN))
+            tasks = [dask.delayed(_add_outcomes)(*group) for group in groups]
+        total: Statistics = self._result_of(tasks[0].compute())
+        return total
+
+    def map(self, function: Callable[..., Array], *args: Any) -> Array:
+        """Return the results of all blocks as a lazy Dask array."""
+        empty_result = function(Block(self.like), *args)[:0]
+        return self._X.map_blocks(
+            partial(_map_task, self._call(function, args), empty_result),
+            chunks=(self._X.chunks[0], *empty_result.shape[1:]),
+            drop_axis=[] if empty_result.ndim == 2 else 1,
+            meta=Device.of(self._X._meta).put(empty_result),
+            name=f"gpuclust-{uuid.uuid4().hex}",
+        )
+
+    def transformed(self, transform: Transform) -> Self:
+        rows = super().transformed(transform)
+        rows._caches = []
+        return rows
+
+    def with_labels(self, labels: Array) -> Self:
+        rows = super().with_labels(labels)
+        rows._persisted = {}
+        rows._caches = []
+        return rows
+
+    @cached_property
+    def _chunk_sizes(self) -> Array:
+        """The number of rows in every chunk, empty ones too."""
         sizes = self._X.chunks[0]
         if np.isnan(sizes).any():
             sizes = dask.compute(*map(dask.delayed(len), self._X.to_delayed().ravel()))
@@ -87,114 +132,81 @@ class DaskRows(BlockedRows):
         return np.array(sizes, np.int64)
 
     @cached_property
-    def starts(self) -> Array:
-        return np.r_[0, np.cumsum(self._sizes[self._sizes > 0])]
-
-    @cached_property
     def _blocks(self) -> list[Any]:
-        return list(self._X.to_delayed().ravel()[self._sizes > 0])
+        return list(self._X.to_delayed().ravel()[self._chunk_sizes > 0])
 
-    def transformed(self, change: Change) -> Self:
-        rows = super().transformed(change)
-        rows._shelves = []
-        return rows
+    def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> _Call:
+        return _Call(function, args, self.transforms, self.checks_blocks, self._backend, self._work)
 
-    def with_labels(self, labels: Array) -> Self:
-        rows = super().with_labels(labels)
-        rows._beside, rows._shelves = {}, []
-        return rows
-
-    def each(self, function: Callable[..., Any], calls: dict[int, tuple[Any, ...]]) -> list[Any]:
-        return [self._opened(parcel) for parcel in dask.compute(*self._tasks(function, calls))]
-
-    def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
-        tasks = list(self._tasks(function, self._everywhere(args)))
-        while len(tasks) > 1:  # a fixed tree, so that the rounding is always the same
-            groups = (tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN))
-            tasks = [dask.delayed(_merge)(*group) for group in groups]
-        total: Statistics = self._opened(tasks[0].compute())
-        return total
-
-    def map(self, function: Callable[..., Array], *args: Any) -> Array:
-        """The result is lazy."""
-        example = function(Block(self.like), *args)
-        return self._X.map_blocks(
-            partial(_map_block, self._errand(function, args), example[:0]),
-            chunks=(self._X.chunks[0], *example.shape[1:]),
-            drop_axis=[] if example.ndim == 2 else 1,
-            meta=Device.of(self._X._meta).put(example[:0]),
-            name=f"gpuclust-{uuid.uuid4().hex}",
-        )
-
-    def _errand(self, function: Callable[..., Any], args: tuple[Any, ...]) -> _Errand:
-        return _Errand(function, args, self.changes, self.checked, *self._work)
-
-    def _tasks(
-        self, function: Callable[..., Any], calls: dict[int, tuple[Any, ...]]
-    ) -> Iterator[Any]:
-        weights, labels = self._spread("weights"), self._spread("labels")
-        if "cupy" in self.sites and not self._shelves:
-            self._shelves = list(dask.persist(*(dask.delayed(_Shelf)() for _ in self._blocks)))
-        errands = {id(args): args for args in calls.values()}  # shared ones are sent once
+    def _tasks(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
+        """Yield a delayed `_Outcome` for each call."""
+        weights = self._on_workers("weights", self.weights)
+        labels = self._on_workers("labels", self.labels)
+        if "cupy" in self._worker_backends and not self._caches:
+            self._caches = list(dask.persist(*(dask.delayed(_BlockCache)() for _ in self._blocks)))
+        distinct_args = {id(args): args for args in calls.values()}  # shared ones are sent once
         sent = {
-            key: dask.delayed(_Parcel(self._errand(function, args)), traverse=False)
-            for key, args in errands.items()
+            key: dask.delayed(_Opaque(self._call(function, args)), traverse=False)
+            for key, args in distinct_args.items()
         }
         for number, args in calls.items():
             block = self._blocks[number], weights[number], labels[number]
-            shelf = self._shelves[number] if self._shelves else None
-            yield dask.delayed(_run)(*block, sent[id(args)], shelf)
+            cache = self._caches[number] if self._caches else None
+            yield dask.delayed(_reduce_task)(*block, sent[id(args)], cache)
 
-    def _spread(self, name: str) -> list[Any]:
-        """A value for each row, left with the workers so that it travels only once."""
-        if (values := getattr(self, name)) is None:
+    def _on_workers(self, name: str, values: Array | None) -> list[Any]:
+        """Return each block's part of a host vector, left with the workers so as to travel once."""
+        if values is None:
             return [None] * len(self._blocks)
-        if name not in self._beside:
-            pieces = da.from_array(
-                values, chunks=(tuple(np.diff(self.starts).tolist()),), name=False
-            )
-            self._beside[name] = pieces.persist()  # the workers keep it for as long as this does
-        return list(self._beside[name].to_delayed())
+        if name not in self._persisted:
+            chunks = (tuple(np.diff(self.starts).tolist()),)
+            # The workers keep it for as long as this object does.
+            self._persisted[name] = da.from_array(values, chunks=chunks, name=False).persist()
+        return list(self._persisted[name].to_delayed())
 
-    def _opened(self, parcel: _Parcel) -> Any:
-        report: _Report = parcel.content
-        self.sites.update(report.sites)
-        record_forms(report.forms)
-        return report.result
+    def _result_of(self, outcome: _Opaque[_Outcome]) -> Any:
+        """Record where and how it was computed, and return its result."""
+        result, backends, fused_forms = outcome.content
+        self._worker_backends.update(backends)
+        record_forms(fused_forms)
+        return result
+
+
+def _reduce_task(
+    X: Array,
+    weights: Array | None,
+    labels: Array | None,
+    call: _Opaque[_Call],
+    cache: _BlockCache | None,
+) -> _Opaque[_Outcome]:
+    outcome = _run(X, weights, labels, call.content, cache)
+    return _Opaque(outcome._replace(result=moved(outcome.result, to_host)))
+
+
+def _map_task(call: _Call, empty_result: Array, X: Array) -> Array:
+    result = _run(X, None, None, call, None).result if len(X) else empty_result
+    return Device.of(X).put(result)
 
 
 def _run(
-    X: Array, weights: Array | None, labels: Array | None, parcel: _Parcel, shelf: _Shelf | None
-) -> _Parcel:
-    report = _work_on(X, weights, labels, parcel.content, shelf)
-    return _Parcel(report._replace(result=moved(report.result, to_host)))
-
-
-def _work_on(
-    X: Array, weights: Array | None, labels: Array | None, errand: _Errand, shelf: _Shelf | None
-) -> _Report:
-    block = shelf.take() if shelf else None
-    device = Device.of(block.X) if block else place(X, errand.backend, errand.work, X.dtype)
+    X: Array, weights: Array | None, labels: Array | None, call: _Call, cache: _BlockCache | None
+) -> _Outcome:
+    """Run a call on one chunk, on the device that this worker chooses."""
+    block = cache.pop() if cache else None
+    device = Device.of(block.X) if block else place(X, call.backend, call.work, X.dtype)
     # The scheduler already gives every core a task.
-    with kernel_threads(1), device.active(), recording_forms() as forms:
+    with kernel_threads(1), device.active(), recording_forms() as fused_forms:
         if block is None:
             X = device.put(X if compat.is_cupy_array(X) else np.ascontiguousarray(X))
-            block = prepared(X, weights, labels, errand.changes, errand.checked)
-        result = errand.function(block, *moved(errand.args, device.put))
-    if (
-        shelf
-        and device.name == "cupy"
-        and gpu.free_bytes(device.handle) > gpu.capacity(device.handle) / 2
-    ):
-        shelf.block = block
-    return _Report(result, {device.name}, forms)
+            block = make_block(X, weights, labels, call.transforms, call.checks_block)
+        result = call.function(block, *moved(call.args, device.put))
+    if cache and device.name == "cupy":
+        is_half_free = gpu.free_bytes(device.handle) > gpu.capacity(device.handle) / 2
+        cache.block = block if is_half_free else None
+    return _Outcome(result, {device.name}, fused_forms)
 
 
-def _merge(*parcels: _Parcel) -> _Parcel:
-    results, sites, forms = zip(*(parcel.content for parcel in parcels), strict=True)
-    return _Parcel(_Report(reduce(operator.add, results), set().union(*sites), set().union(*forms)))
-
-
-def _map_block(errand: _Errand, nothing: Array, X: Array) -> Array:
-    result = _work_on(X, None, None, errand, None).result if len(X) else nothing
-    return Device.of(X).put(result)
+def _add_outcomes(*outcomes: _Opaque[_Outcome]) -> _Opaque[_Outcome]:
+    results, backends, forms = zip(*(outcome.content for outcome in outcomes), strict=True)
+    total = reduce(operator.add, results)
+    return _Opaque(_Outcome(total, set().union(*backends), set().union(*forms)))

@@ -14,8 +14,8 @@ from gpuclust._backend import Array, as_float64, constant, namespace
 from gpuclust._ops.chunked import by_rows
 
 # Below this ratio of the gap to the range of the rest, every method copes unaided.
-_LEAST_GAP_RATIO = 16
-_MOST_EXTREME_FRACTION = 0.1  # of a column's distinct values, at each end
+_MIN_GAP_RATIO = 16
+_MAX_EXTREME_FRACTION = 0.1  # of a column's distinct values, at each end
 
 
 class End(NamedTuple):
@@ -46,7 +46,7 @@ class Extremes:
     high: End
 
     def pulled_in(self, X: Array) -> Array:
-        """A copy of the rows, with the extremes still apart from the rest but on its scale."""
+        """Return a copy of the rows, with the extremes apart from the rest but on its scale."""
 
         def of_chunk(rows: Array) -> Array:
             return -self.low.pulled_in(-self.high.pulled_in(as_float64(rows)))
@@ -54,13 +54,13 @@ class Extremes:
         return by_rows(of_chunk, X, X.dtype)
 
     def put_back(self, points: Array) -> Array:
-        """Points that were fitted to such rows, in the original coordinates."""
+        """Return points that were fitted to such rows, in the original coordinates."""
         restored = -self.low.put_back(-self.high.put_back(as_float64(points)))
         return namespace(points).astype(restored, points.dtype)
 
 
 def find_extremes(X: Array, one_unit: bool) -> Extremes | None:
-    """The extremes in a float64 sample on the host, or None if it has none.
+    """Return the extremes in a float64 sample on the host, or None if it has none.
 
     If the columns have ``one_unit``, as for a Euclidean method, gaps are measured against the
     widest column's ordinary range. Otherwise each column stands by itself.
@@ -77,17 +77,17 @@ def find_extremes(X: Array, one_unit: bool) -> Extremes | None:
     return Extremes(_end(-values, low_edges, ranges), _end(values, high_edges, ranges))
 
 
-def _edges(values: Array, least_ranges: Array) -> Array:
-    """The last ordinary value at the upper end of each sorted column."""
+def _edges(values: Array, min_ranges: Array) -> Array:
+    """Return the last ordinary value at the upper end of each sorted column."""
     columns = np.arange(values.shape[1])
     gaps = np.diff(values, axis=0, append=values[-1:])
     ranks = np.cumsum(gaps > 0, axis=0) - (gaps > 0)  # among the distinct values
     top_ranks = ranks[-1]
-    n_outer = np.floor(_MOST_EXTREME_FRACTION * top_ranks)
+    n_outer = np.floor(_MAX_EXTREME_FRACTION * top_ranks)
 
     bottoms = values[np.argmax(ranks >= n_outer, axis=0), columns]
-    ranges = np.maximum(values - bottoms, least_ranges)
-    is_edge = (gaps > _LEAST_GAP_RATIO * ranges) & (ranges > 0)
+    ranges = np.maximum(values - bottoms, min_ranges)
+    is_edge = (gaps > _MIN_GAP_RATIO * ranges) & (ranges > 0)
     is_edge &= top_ranks - ranks <= np.maximum(n_outer, 1)
     # Of only two values, the one of less magnitude is taken to be the ordinary one.
     is_edge &= (top_ranks > 1) | (np.abs(values[-1]) > np.abs(values[0]))
@@ -96,16 +96,19 @@ def _edges(values: Array, least_ranges: Array) -> Array:
 
 
 def _widest_range(values: Array, ranges: Array) -> float:
-    """A column of two values may be a constant and an extreme, so it counts only if most do."""
+    """Return the widest ordinary range of any column.
+
+    A column of two values may be a constant and an extreme, so it counts only through the median.
+    """
     n_gaps = np.count_nonzero(np.diff(values, axis=0), axis=0)
     usual = np.quantile(ranges[n_gaps > 0], 0.5, method="lower") if n_gaps.any() else 0.0
     return float(ranges[n_gaps > 1].max(initial=usual))
 
 
 def _end(values: Array, edges: Array, ranges: Array) -> End:
-    """The gap that is left is as wide as the rest of the column."""
+    """Return the upper end of each column, which leaves a gap as wide as the rest of it."""
     extremes = np.min(values, axis=0, where=edges < values, initial=np.inf)
     # Where there is none, the sample may have missed one that is dwarfed by another column's.
-    margins = np.where(ranges > 0, _LEAST_GAP_RATIO * ranges, np.inf)
+    margins = np.where(ranges > 0, _MIN_GAP_RATIO * ranges, np.inf)
     limits = edges + np.where(extremes < np.inf, ranges / 2, margins)
     return End(limits, extremes, place=edges + ranges, room=ranges / 2)

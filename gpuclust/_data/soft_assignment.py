@@ -11,7 +11,7 @@ from gpuclust._backend import (
     squared_norms,
     to_device_of,
 )
-from gpuclust._data.block import Block
+from gpuclust._data.rows import Block
 from gpuclust._ops.distances import require_table
 from gpuclust._ops.soft_sums import (
     AssignmentRule,
@@ -98,8 +98,8 @@ def objective_and_squared_memberships(block: Block, components: Components) -> A
 
 def _rows_with_weight(block: Block, components: Components) -> Block:
     """Return the rows that have weight. If none has, a centre of weight 0 stands in for them."""
-    if block.weights is None or block.without_zero_weights.X.shape[0]:
-        return block.without_zero_weights
+    if block.weights is None or block.without_zero_weights().X.shape[0]:
+        return block.without_zero_weights()
     centre = to_device_of(components.centres[:1, :], block.X)
     return Block(namespace(centre).astype(centre, block.X.dtype), block.weights[:1])
 

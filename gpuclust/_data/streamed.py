@@ -6,55 +6,55 @@ from typing import Any, cast
 import numpy as np
 
 from gpuclust._backend import Array, Device, is_host, require_memory, staging, to_host
-from gpuclust._data.block import Statistics
-from gpuclust._data.blocked import BlockedRows, moved, prepared
+from gpuclust._data.blocked import BlockedRows, Calls, make_block, moved
+from gpuclust._data.rows import Statistics
+
+_COLUMNS_OF_OVERHEAD = 8  # a row's bounds and labels take about as much
 
 
 class StreamedRows(BlockedRows):
     """Nothing is kept from one pass to the next, so memory does not grow with the rows."""
 
     def __init__(self, source: Array, dtype: Any, device: Device) -> None:
-        self._source, self._dtype, self._site = source, dtype, device
-        self.like = device.put(np.ones((1, source.shape[1]), dtype))
-        # Bounds and labels take about as much as eight more columns.
-        size = max(
-            1, staging.block_bytes(device) // ((source.shape[1] + 8) * np.dtype(dtype).itemsize)
-        )
-        self._starts = np.r_[0 : len(source) : size, len(source)]
+        n_samples, n_features = source.shape
+        self._source = source
+        self._dtype = dtype
+        self._device = device
+        self.like = device.put(np.ones((1, n_features), dtype))
+        row_bytes = (n_features + _COLUMNS_OF_OVERHEAD) * np.dtype(dtype).itemsize
+        block_size = max(1, staging.block_bytes(device) // row_bytes)
+        self._starts = np.r_[0:n_samples:block_size, n_samples]
 
     @property
     def starts(self) -> Array:
         return self._starts
 
-    def each(
-        self, function: Callable[..., Any], calls: dict[int, tuple[Any, ...]]
-    ) -> Iterator[Any]:
+    def for_blocks(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
         parts = [slice(*self._starts[number : number + 2]) for number in calls]
-        blocks = staging.staged((self._source[part] for part in parts), self._dtype, self._site)
-        for X, part, args in zip(blocks, parts, calls.values(), strict=True):
-            own = (
-                values if values is None else values[part] for values in (self.weights, self.labels)
+        arrays = staging.staged((self._source[part] for part in parts), self._dtype, self._device)
+        for X, part, args in zip(arrays, parts, calls.values(), strict=True):
+            weights = None if self.weights is None else self.weights[part]
+            labels = None if self.labels is None else self.labels[part]
+            yield function(
+                make_block(X, weights, labels, self.transforms, self.checks_blocks), *args
             )
-            yield function(prepared(X, next(own), next(own), self.changes, self.checked), *args)
 
     def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
-        """Host parameters go up once and their statistics come down once, so no block waits."""
-        from_host = []
+        """Upload host parameters once and download their statistics once, so no block waits."""
+        came_from_host = []
 
         def upload(array: Array) -> Array:
-            from_host.append(is_host(array))
-            return self._site.put(array)
+            came_from_host.append(is_host(array))
+            return self._device.put(array)
 
         total = super().map_reduce(function, *moved(args, upload))
-        return cast(Statistics, moved(total, to_host)) if any(from_host) else total
+        return cast(Statistics, moved(total, to_host)) if any(came_from_host) else total
 
     def map(self, function: Callable[..., Array], *args: Any) -> Array:
-        """The result is on the host."""
+        """Return the results of all blocks as one host array."""
         whole = None
-        for start, result in zip(
-            self._starts, self.each(function, self._everywhere(args)), strict=False
-        ):
-            result = to_host(result)
+        results = self.for_blocks(function, self._for_all(args))
+        for start, result in zip(self._starts[:-1], map(to_host, results), strict=True):
             if whole is None:
                 advice = "Pass slices of the rows, or a Dask array for a lazy result."
                 require_memory(self.shape[0] * result[:1].nbytes, result, "The result", advice)
@@ -63,6 +63,6 @@ class StreamedRows(BlockedRows):
         return whole
 
     def take(self, indexes: Array) -> Array:
-        """Straight from the source, without reading the blocks around them."""
+        """Return rows straight from the source, without reading the blocks around them."""
         (X,) = staging.staged([self._source[indexes]], self._dtype, Device())
-        return prepared(self._site.put(X), None, None, self.changes, self.checked).X
+        return make_block(self._device.put(X), None, None, self.transforms, self.checks_blocks).X

@@ -36,7 +36,7 @@ from gpuclust._core.validation import (
     to_host_float64,
 )
 from gpuclust._data import soft_assignment
-from gpuclust._data.columns import Columns, broad_sample
+from gpuclust._data.survey import Columns, broad_sample
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.soft_sums import SecondMoments
 from gpuclust.mixture import starts

@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust._backend import Array, namespace, read_scalars, row_chunks, warn
 from gpuclust._core.context import Context
 from gpuclust._core.validation import Seed, to_host_float64
-from gpuclust._data.columns import Columns
+from gpuclust._data.survey import Columns
 from gpuclust._ops.soft_sums import SecondMoments
 from gpuclust.mixture.base import BaseMixture, Sampler
 from gpuclust.mixture.em import Density, Family, Mixture, Statistics

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust._backend import Array, cholesky, inverse_of_lower, is_host, namespace, serial_blas_for
-from gpuclust._data.columns import Columns
+from gpuclust._data.survey import Columns
 from gpuclust._ops.chunked import by_rows
 
 # These change results.

@@ -22,8 +22,8 @@ from gpuclust._backend import (
 from gpuclust._core.context import Context
 from gpuclust._core.validation import Seed, as_table, check_option, check_real, check_shape
 from gpuclust._data import Rows
-from gpuclust._data.columns import Columns
 from gpuclust._data.soft_assignment import weighted_means
+from gpuclust._data.survey import Columns
 from gpuclust._ops.group_sums import per_weight
 from gpuclust._ops.soft_sums import SecondMoments
 from gpuclust.mixture.base import BaseMixture, Sampler

@@ -105,8 +105,8 @@ def test_results_for_cupy_blocks_do_not_pass_through_the_host():
 
 def test_a_kept_block_does_not_travel_between_workers():
     pytest.importorskip("dask")
-    from gpuclust._data.distributed import _Shelf
+    from gpuclust._data.distributed import _BlockCache
 
-    shelf = _Shelf()
-    shelf.block = X
-    assert pickle.loads(pickle.dumps(shelf)).take() is None
+    cache = _BlockCache()
+    cache.block = X
+    assert pickle.loads(pickle.dumps(cache)).take() is None

@@ -143,9 +143,8 @@ def test_results_are_lazy_and_an_iteration_is_one_round_trip():
 
 
 def test_tasks_keep_to_one_thread():
-    rows = sources.open_dask(
-        da.ones((4, 1), chunks=1), "numpy", Workload("centres", 1), False, True
-    )
+    request = sources.Request("numpy", Workload("centres", 1), needs_float64=False, in_blocks=True)
+    rows, _ = sources.open_blocks(da.ones((4, 1), chunks=1), request)
     assert rows.map_reduce(lambda block: [threads.thread_count()]) == [1] * 4
 
 

@@ -9,9 +9,9 @@ from tests.support import host
 ONES = np.array([[0.9] * 4 + [0.1] * 4 + [0, 1], [0.2] * 4 + [0.7] * 4 + [0, 1]])
 
 
-def answers(n_rows):
+def answers(n_samples):
     rng = np.random.default_rng(0)
-    return rng.random((n_rows, 10)) < ONES[(rng.random(n_rows) < 0.7).astype(int)]
+    return rng.random((n_samples, 10)) < ONES[(rng.random(n_samples) < 0.7).astype(int)]
 
 
 def joint(X, weights, ones):
@@ -21,12 +21,15 @@ def joint(X, weights, ones):
 @pytest.mark.triton
 def test_one_step_is_the_textbook_step(backend, dtype):
     X, start = answers(200), np.random.default_rng(1).uniform(0.1, 0.9, (2, 10))
-    shares = joint(X, [0.4, 0.6], start)
-    shares /= shares.sum(axis=1, keepdims=True)
+    responsibilities = joint(X, [0.4, 0.6], start)
+    responsibilities /= responsibilities.sum(axis=1, keepdims=True)
     rows = backend.put(X.astype(dtype))
     with pytest.warns(ConvergenceWarning):
         model = BernoulliMixture(2, weights_init=[0.4, 0.6], means_init=start, max_iter=1).fit(rows)
-    weights, ones = shares.mean(axis=0), shares.T @ X / shares.sum(axis=0)[:, None]
+    weights, ones = (
+        responsibilities.mean(axis=0),
+        responsibilities.T @ X / responsibilities.sum(axis=0)[:, None],
+    )
     assert_allclose(host(model.weights_), weights, rtol=1e-5)
     assert_allclose(host(model.means_), ones, atol=1e-6)
     want = np.log(joint(X, weights, ones).sum(axis=1))

@@ -12,7 +12,7 @@ from gpuclust._core.context import Context
 from gpuclust._core.iteration import Loop, iterate
 from gpuclust._core.validation import Seed, as_generator, check_integer, check_real, with_edits
 from gpuclust._data import ResidentRows, Rows, assignment
-from gpuclust._data.columns import covering_sample
+from gpuclust._data.survey import covering_sample
 from gpuclust._ops.group_sums import GroupSums, group_sums, per_weight
 from gpuclust._ops.neighbours import Rules, neighbours
 from gpuclust.cluster.kmeans.base import BaseKMeans

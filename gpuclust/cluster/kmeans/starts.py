@@ -18,7 +18,7 @@ from gpuclust._backend import (
 from gpuclust._core.context import Context
 from gpuclust._core.validation import check_option
 from gpuclust._data import ResidentRows, Rows, Sample, assignment
-from gpuclust._data.columns import broad_sample
+from gpuclust._data.survey import broad_sample
 from gpuclust._ops.distances import distances, paired_squared_distances
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.quantiles import pick

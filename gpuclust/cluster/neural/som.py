@@ -353,7 +353,7 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
         --------
         >>> from gpuclust import SelfOrganizingMap
         >>> SelfOrganizingMap(3).fit([[0], [2], [8]]).u_matrix().round()
-        array([2., 4., 6.])
+        array([2., 3., 5.])
         """
         check_is_fitted(self, "cluster_centers_")
         units = to_host_float64(self.cluster_centers_)

@@ -32,9 +32,9 @@ def assert_consistent(model, X, on_device, weights=1.0):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("width", [4, 45])
-def test_follows_scikit_learn_step_for_step(backend, dtype, width):
-    X = hard_table("plain", (500, width), dtype)
+@pytest.mark.parametrize("n_features", [4, 45])
+def test_follows_scikit_learn_step_for_step(backend, dtype, n_features):
+    X = hard_table("plain", (500, n_features), dtype)
     weights = np.random.default_rng(0).random(500)
     options = {"n_clusters": 6, "init": X[:6], "tol": 0}
     peer = cluster.KMeans(**options).fit(X.astype(float), sample_weight=weights)
@@ -93,9 +93,9 @@ def test_long_float32_sums(backend):
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
-@pytest.mark.parametrize(("distinct", "n_rows"), [(1, 7), (4, 200), (4, 5000)])
-def test_fewer_distinct_rows_than_clusters(backend, dtype, init, distinct, n_rows):
-    X = hard_table("plain", (distinct, 2), dtype)[np.arange(n_rows) % distinct]
+@pytest.mark.parametrize(("distinct", "n_samples"), [(1, 7), (4, 200), (4, 5000)])
+def test_fewer_distinct_rows_than_clusters(backend, dtype, init, distinct, n_samples):
+    X = hard_table("plain", (distinct, 2), dtype)[np.arange(n_samples) % distinct]
     with pytest.warns(ConvergenceWarning, match=f"only {distinct} distinct rows"):
         model = KMeans(7, init=init, random_state=0).fit(backend.put(X))
     assert_array_equal(host(model.cluster_centers_)[host(model.labels_)], X)
@@ -123,9 +123,9 @@ def test_one_cluster_and_one_for_each_row(backend, k):
     assert KMeans(k, random_state=0).fit(backend.put(X)).inertia_ == pytest.approx(want)
 
 
-@pytest.mark.parametrize("width", [1, 3, 17, 1031])
-def test_any_width(backend, width):
-    X, truth = blobs(np.outer([-9, -5, -1], np.ones(width)), 37, 0.1)
+@pytest.mark.parametrize("n_features", [1, 3, 17, 1031])
+def test_any_number_of_features(backend, n_features):
+    X, truth = blobs(np.outer([-9, -5, -1], np.ones(n_features)), 37, 0.1)
     model = KMeans(3, random_state=0).fit(backend.put(X.astype(np.float32)))
     assert_same_partition(model.labels_, truth)
 

@@ -23,8 +23,8 @@ def fits_with_one_centre_each(X, truth, n_seeds):
     k = len(true_centres)
     for seed in range(n_seeds):
         model = KMeans(k, random_state=seed).fit(X)
-        gaps = cdist(true_centres, model.cluster_centers_)
-        if len(set(gaps.argmin(axis=0))) == len(set(gaps.argmin(axis=1))) == k:
+        distances = cdist(true_centres, model.cluster_centers_)
+        if len(set(distances.argmin(axis=0))) == len(set(distances.argmin(axis=1))) == k:
             yield model
 
 

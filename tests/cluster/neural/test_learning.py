@@ -26,7 +26,7 @@ def unit(X):
     return X / np.linalg.norm(X, axis=-1, keepdims=True)
 
 
-def window_table(grid, width, is_bubble):
+def neighbourhood_table(grid, width, is_bubble):
     steps = cdist(grid.positions().T, grid.positions().T) / width
     return (steps < 1 + 1e-10) * 1.0 if is_bubble else np.exp(-(steps**2) / 2)
 
@@ -47,22 +47,22 @@ def test_the_loop_follows_its_rule(rule):
     w = X[:20].copy()
     for i, rate, width in zip(draws, rates, widths, strict=True):
         winner = (w @ X[i]).argmax() if on_sphere else ((w - X[i]) ** 2).sum(axis=1).argmin()
-        shares = np.eye(20)[winner] * (-1 if rule == "lvq" and classes[winner] != classes[i] else 1)
+        pulls = np.eye(20)[winner] * (-1 if rule == "lvq" and classes[winner] != classes[i] else 1)
         if rule not in ("competitive", "lvq"):
-            shares = window_table(grid, width, rule == "bubble")[winner]
+            pulls = neighbourhood_table(grid, width, rule == "bubble")[winner]
         w = (
-            unit(w + rate * shares[:, None] * X[i])
+            unit(w + rate * pulls[:, None] * X[i])
             if on_sphere
-            else w + rate * shares[:, None] * (X[i] - w)
+            else w + rate * pulls[:, None] * (X[i] - w)
         )
 
-    window = (
+    neighbourhood = (
         None
         if rule in ("competitive", "lvq")
         else Neighbourhood(grid.positions(), rule == "bubble")
     )
     supervision = Supervision(classes, classes[:20], X[:20], np.inf) if rule == "lvq" else None
-    learner = Learner(X[:20], on_sphere, window, supervision)
+    learner = Learner(X[:20], on_sphere, neighbourhood, supervision)
     assert learner.learn(X, draws, Schedule(rates, widths)) == 200
     assert_allclose(learner.prototypes, w, atol=1e-8)
 
@@ -85,11 +85,11 @@ def test_a_batch_pass_and_the_maps_measures(backend, dtype, grid, neighborhood):
     rows, topology = backend.put(X), "hexagonal" if grid.is_hexagonal else "rectangular"
     options = {"topology": topology, "neighborhood": neighborhood, "init": X[:20], "final_sigma": 1}
     som = SelfOrganizingMap(grid[:2], max_iter=1, **options).fit(rows)
-    pulls = window_table(grid, 1, neighborhood == "bubble")[cdist(X, X[:20]).argmin(axis=1)]
+    pulls = neighbourhood_table(grid, 1, neighborhood == "bubble")[cdist(X, X[:20]).argmin(axis=1)]
     units = pulls.T @ X / pulls.sum(axis=0)[:, None]
     assert_allclose(host(som.cluster_centers_), units, atol=1e-6)
 
-    table, touching = cdist(X, units), window_table(grid, 1.45, True) - np.eye(20)
+    table, touching = cdist(X, units), neighbourhood_table(grid, 1.45, True) - np.eye(20)
     first, second = np.argsort(table)[:, :2].T
     assert_array_equal(host(som.labels_), first)
     assert_array_equal(host(som.hits_), np.bincount(first, minlength=20).reshape(grid[:2]))
@@ -206,5 +206,5 @@ def test_the_textbook_form_and_dead_units(algorithm):
 def test_smoothing_equals_a_table_of_all_pairs_of_units(backend, sides, is_hexagonal):
     grid = Grid(*sides, is_hexagonal)
     values = np.random.default_rng(0).random((grid.size, 3))
-    window = window_table(grid, 1.7, False)
-    assert_allclose(host(grid.smooth(backend.put(values), 1.7, False)), window @ values)
+    neighbourhood = neighbourhood_table(grid, 1.7, False)
+    assert_allclose(host(grid.smooth(backend.put(values), 1.7, False)), neighbourhood @ values)
