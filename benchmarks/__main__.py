@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.peers import contenders
-from gpuclust.cli._bench.families import Problem
-from gpuclust.cli._bench.runner import Contenders, cpu_backend, run_tasks
-from gpuclust.cli._bench.tasks import CPU_TASKS, Task, select
+from benchmarks.runner import HEADER, measure, table_row
+from benchmarks.tasks import CPU_TASKS, select
+from gpuclust._core.config import configuration
+from gpuclust.cli.bench import write_json
 
 
 def main(
@@ -25,17 +25,18 @@ def main(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--only") from error
 
-    def rivals(task: Task, problem: Problem) -> Contenders:
-        peers = contenders(task, problem, on_gpu=False)
-        return peers or cpu_backend(task, problem)
-
     out.mkdir(parents=True, exist_ok=True)
-    stem = out / "cpu"
-    records = run_tasks(tasks, "numpy", rivals, stem.with_suffix(".json"))
+    records = []
+    print(HEADER)
+    for task in tasks:
+        records.append(measure(task, "numpy"))
+        print(table_row(records[-1]), flush=True)
+        report = {"configuration": configuration(), "backend": "numpy", "jobs": records}
+        write_json(report, out / "cpu.json")
     if find_spec("matplotlib"):
         from benchmarks.plot import plot_ratios
 
-        plot_ratios(records, stem.with_suffix(".png"))
+        plot_ratios(records, out / "cpu.png")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from gpuclust.cli._bench.data import make_table
+from benchmarks.data import make_table
 
 _SCRIPT = """
 import polars, sklearn.cluster, sklearn.preprocessing

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 
 class Outcome(NamedTuple):
+    """What became of a job: the value that it returned, or else the error."""
+
     name: str
     seconds: float
     value: Any = None
@@ -29,7 +31,8 @@ def run_isolated(
     running: dict[Any, tuple[str, float, Any]] = {}
     while waiting or running:
         if waiting and len(running) < n_processes:
-            name, now = waiting.pop(0), time.monotonic()
+            name = waiting.pop(0)
+            now = time.monotonic()
             if now >= deadline:
                 yield Outcome(name, 0.0, error="not run, as the time was up")
                 continue

@@ -1,42 +1,59 @@
 """Time and peak memory of the largest jobs, for which there is no peer that fits or finishes."""
 
 import time
+import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import gpuclust
-from gpuclust.cli._bench.data import make_table
-from gpuclust.cli._bench.timing import peak_bytes
+from benchmarks.calls import CALLS
+from benchmarks.calls.base import Problem, Timed
+from benchmarks.data import make_table
+from gpuclust._backend import Array
 
-_JOBS: dict[str, tuple[Callable[[Any], Any], int, int, str]] = {
-    "silhouette": (
-        lambda X: gpuclust.metrics.silhouette_score(X, np.arange(len(X)) % 16),
-        200_000,
-        32,
-        "f4",
-    ),
-    "Dunn": (lambda X: gpuclust.metrics.dunn_score(X, np.arange(len(X)) % 16), 200_000, 32, "f4"),
-    "spectral, RBF": (gpuclust.SpectralClustering(8, affinity="rbf").fit, 100_000, 16, "f4"),
-    "scatter, det S_W": (gpuclust.ScatterClustering(8, random_state=0).fit, 100_000, 10, "f8"),
-    "SOM, 200 x 200": (gpuclust.SelfOrganizingMap((200, 200)).fit, 100_000, 8, "f4"),
-    "Ward": (lambda X: gpuclust.linkage(X, "ward"), 1_000_000, 3, "f8"),
-    "full EM, k=100": (gpuclust.GaussianMixture(100, random_state=0).fit, 1_000_000, 16, "f4"),
+_N_BLOBS = 8
+_WARM_UP_ROWS = 9000
+# For each title: the call, n_samples, n_features, n_clusters and the dtype.
+_JOBS = {
+    "silhouette": ("silhouette", 200_000, 32, 16, "f4"),
+    "Dunn": ("dunn", 200_000, 32, 16, "f4"),
+    "spectral, RBF": ("spectral-rbf", 100_000, 16, 8, "f4"),
+    "scatter, det S_W": ("scatter", 100_000, 10, 8, "f8"),
+    "SOM, 200 x 200": ("som-square", 100_000, 8, 200 * 200, "f4"),
+    "Ward": ("linkage-ward", 1_000_000, 3, 8, "f8"),
+    "full EM, k=100": ("gmm", 1_000_000, 16, 100, "f4"),
 }
+
+
+def peak_bytes(call: Callable[[], Any]) -> int:
+    """Return the most host memory that a call holds at once, beyond what existed before."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _prepare(call: str, X: Array, n_clusters: int) -> Timed:
+    problem = Problem(X, X, n_clusters)
+    problem.labels = np.arange(len(X)) % n_clusters
+    problem.gamma = "auto"
+    return CALLS[call].prepare(problem, "auto")
 
 
 def main() -> None:
     print("| job | rows | time | extra memory |\n|---|--:|--:|--:|")
-    for name, (run, n_rows, width, dtype) in _JOBS.items():
-        X = make_table("blobs", n_rows, width, 8, dtype)
-        run(X[:9000])
+    for title, (call, n_samples, n_features, n_clusters, dtype) in _JOBS.items():
+        X = make_table("blobs", n_samples, n_features, _N_BLOBS, dtype)
+        _prepare(call, X[:_WARM_UP_ROWS], n_clusters)()
+        run = _prepare(call, X, n_clusters)
         start = time.perf_counter()
-        peak = peak_bytes(lambda: run(X))  # noqa: B023
+        peak = peak_bytes(run)
         seconds = time.perf_counter() - start
-        print(
-            f"| {name} | {n_rows:,} x {width} | {seconds:.1f} s | {peak / 1e6:.0f} MB |", flush=True
-        )
+        shape = f"{n_samples:,} x {n_features}"
+        print(f"| {title} | {shape} | {seconds:.1f} s | {peak / 1e6:.0f} MB |", flush=True)
 
 
 if __name__ == "__main__":

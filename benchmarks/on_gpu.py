@@ -5,23 +5,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from benchmarks import runner
 from benchmarks.isolation import run_isolated
-from benchmarks.peers import contenders
+from benchmarks.tasks import GPU_TASKS, Task, select
 from gpuclust._core.config import configuration
-from gpuclust.cli._bench import runner
-from gpuclust.cli._bench.families import Problem
-from gpuclust.cli._bench.tasks import GPU_TASKS, Task, select
+from gpuclust.cli.bench import write_json
 
 _SECONDS_EACH = 60
 
 
-def _rivals(task: Task, problem: Problem) -> runner.Contenders:
-    peers = {} if task.from_host else contenders(task, problem, on_gpu=True)
-    return {**peers, **runner.cpu_backend(task, problem)}
-
-
 def _measure(task: Task) -> tuple[runner.Record, dict[str, str]]:
-    return runner.measure(task, "cupy", _rivals), configuration()
+    """Return the task's record, and the configuration, which only a forked job may ask CUDA for."""
+    return runner.measure(task, "cupy"), configuration()
 
 
 def main() -> None:
@@ -35,10 +30,12 @@ def main() -> None:
         tasks = select(GPU_TASKS, options.only, quick=False)
     except ValueError as error:
         parser.error(str(error))
-    tasks = [replace(task, n_rows=options.rows or task.n_rows) for task in tasks]
+    tasks = [replace(task, n_samples=options.rows or task.n_samples) for task in tasks]
 
     jobs = {task.name: partial(_measure, task) for task in tasks}
-    records, failures, machine = [], {}, {}
+    records = []
+    failures = {}
+    machine = {}
     print(runner.HEADER, flush=True)
     for outcome in run_isolated(jobs, _SECONDS_EACH, options.seconds):
         if outcome.error:
@@ -47,8 +44,9 @@ def main() -> None:
         else:
             record, machine = outcome.value
             records.append(record)
-            print(runner.table_row(record, show_aim=True), flush=True)
-        runner.write_report(options.out, machine, "cupy", records, failures=failures)
+            print(runner.table_row(record), flush=True)
+        report = {"configuration": machine, "backend": "cupy", "jobs": records}
+        write_json(report | {"failures": failures}, options.out)
     raise SystemExit(bool(failures))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.data import make_table
 from benchmarks.isolation import run_isolated
 from gpuclust import GaussianMixture, KMeans, SpectralClustering
 from gpuclust._backend import Array, Device, as_float64, constant, gpu, to_host
@@ -19,7 +20,6 @@ from gpuclust._ops.kernel_apply import kernel_apply, label_reductions
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.neighbours import Rules, neighbours
 from gpuclust._ops.soft_sums import Components, SecondMoments, soft_rows, soft_sums
-from gpuclust.cli._bench.data import make_table
 from gpuclust.metrics import adjusted_rand_score
 from gpuclust.mixture.em import BayesRule
 
@@ -76,9 +76,11 @@ def check_fit(estimator: Callable[..., Any], X: Array) -> None:
     np.testing.assert_equal(adjusted_rand_score(got.labels_, want.labels_), 1.0)
 
 
-def checks(n_rows: int) -> dict[str, Callable[[], None]]:
-    """All the checks by name, the kernels first."""
-    tables = [make_table("blobs", n_rows, _N_FEATURES, _N_CLUSTERS, name) for name in _TOLERANCES]
+def checks(n_samples: int) -> dict[str, Callable[[], None]]:
+    """Return all the checks by name, the kernels first."""
+    tables = [
+        make_table("blobs", n_samples, _N_FEATURES, _N_CLUSTERS, name) for name in _TOLERANCES
+    ]
     return {
         f"{name}, {X.dtype}": partial(check, subject, X)
         for check, subjects in ((check_operation, OPERATIONS), (check_fit, ESTIMATORS))

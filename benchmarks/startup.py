@@ -12,7 +12,7 @@ import gpuclust
 imported = time.perf_counter()
 import numba, numpy
 model = gpuclust.KMeans(20, random_state=0, backend="numpy")
-X = numpy.random.default_rng(0).random((20_000, {width}), "f4")
+X = numpy.random.default_rng(0).random((20_000, {n_features}), "f4")
 marks = [time.perf_counter()]
 for _ in range(2):
     model.fit(X)
@@ -23,11 +23,11 @@ print(f"import gpuclust {{imported - start:.3f}} s, first fit waits {{first - se
 
 
 def main() -> None:
-    for width in (8, 100):
+    for n_features in (8, 100):
         with tempfile.TemporaryDirectory() as cache:
             for state in ("empty cache", "cached"):
-                print(f"{width:3} columns, {state:<12}", end=" ", flush=True)
-                command = [sys.executable, "-c", _PROGRAM.format(width=width)]
+                print(f"{n_features:3} columns, {state:<12}", end=" ", flush=True)
+                command = [sys.executable, "-c", _PROGRAM.format(n_features=n_features)]
                 subprocess.run(command, env={**os.environ, "NUMBA_CACHE_DIR": cache}, check=True)
 
 

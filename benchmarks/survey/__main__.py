@@ -3,7 +3,7 @@
 import statistics
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -11,15 +11,20 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import typer
 
-from benchmarks.survey.calls import CALLS, Case, Contenders
+from benchmarks.calls import CALLS
+from benchmarks.calls.base import Problem, Timed
+from benchmarks.survey.problems import COSTS, MIN_ROWS_PER_CLUSTER, SurveyProblem, affordable_rows
 from benchmarks.survey.tables import TABLES, Table
-from gpuclust.cli._bench.timing import race
+from gpuclust.cli.bench import is_selected, race
 
+_MIN_SAMPLES = 100  # a call that cannot afford this many is left out
 _NOTICEABLE_SECONDS = 0.05
 _CLOSE_RATIO = 1.5  # below it, one timing is not enough
 
 
 class Result(NamedTuple):
+    """The times of one call on one table."""
+
     table: str
     call: str
     shape: str
@@ -31,29 +36,29 @@ class Result(NamedTuple):
         return (self.peer_seconds or np.nan) / self.seconds
 
     def __str__(self) -> str:
-        versus = self.peer_seconds and f"{1000 * self.peer_seconds:,.1f} ms | {self.ratio:.2f}x"
-        ours = f"{1000 * self.seconds:,.1f} ms"
-        return f"| {self.call} | {self.table}, {self.shape} | {ours} | {versus or '|'} |"
-
-
-def _drop(call: Callable[[], object]) -> None:
-    """A large result that is kept would make the next contender wait for fresh memory."""
-    call()
+        row = f"| {self.call} | {self.table}, {self.shape} | {1000 * self.seconds:,.1f} ms |"
+        if self.peer_seconds is None:
+            return f"{row} | |"
+        return f"{row} {1000 * self.peer_seconds:,.1f} ms | {self.ratio:.2f}x |"
 
 
 def survey(name: str, table: Table, calls: list[str]) -> Iterator[Result]:
-    whole, cases = table.make(), {}
-    width = whole.shape[1]
+    """Time each call on as many evenly spaced rows of the table as it can afford."""
+    whole = table.make()
+    n_features = whole.shape[1]
+    problem = None
     for call in calls:
-        n_rows = CALLS[call].affordable_rows(table.seconds, len(whole), width, table.k)
-        if n_rows < min(len(whole), 100):
+        n_samples = affordable_rows(call, table.seconds, len(whole), n_features, table.n_clusters)
+        if n_samples < min(len(whole), _MIN_SAMPLES):
             continue
-        if n_rows not in cases:
-            rows = whole[np.linspace(0, len(whole) - 1, n_rows).astype(int)]
-            cases = {n_rows: Case(rows, table.layout(rows), min(table.k, n_rows // 4))}
-        shape = f"{n_rows} x {width}, k={cases[n_rows].k}"
+        # Calls of one cost follow each other, and share a problem and its fitted models.
+        if problem is None or len(problem.rows) != n_samples:
+            rows = whole[np.linspace(0, len(whole) - 1, n_samples).astype(int)]
+            n_clusters = min(table.n_clusters, n_samples // MIN_ROWS_PER_CLUSTER)
+            problem = SurveyProblem(rows, table.layout(rows), n_clusters)
+        shape = f"{n_samples} x {n_features}, k={problem.n_clusters}"
         try:
-            contenders = CALLS[call].pose(cases[n_rows])
+            contenders = _contenders(call, problem)
             result = Result(name, call, shape, *_seconds(contenders, rounds=1))
             if result.ratio < _CLOSE_RATIO and result.seconds > _NOTICEABLE_SECONDS / 2:
                 result = Result(name, call, shape, *_seconds(contenders, rounds=5))
@@ -63,19 +68,34 @@ def survey(name: str, table: Table, calls: list[str]) -> Iterator[Result]:
         yield result
 
 
-def _seconds(contenders: Contenders, rounds: int) -> tuple[float, float | None]:
-    timings = race({who: partial(_drop, run) for who, run in contenders.items()}, rounds)
+def _contenders(call: str, problem: Problem) -> dict[str, Timed]:
+    """Prepare gpuclust's call, and then its peer in the survey, if it has one."""
+    contenders = {"gpuclust": CALLS[call].prepare(problem, "auto")}
+    for peer in CALLS[call].peers:
+        if peer.in_survey and peer.is_installed:
+            contenders[peer.name] = peer.prepare(problem)
+    return contenders
+
+
+def _seconds(contenders: dict[str, Timed], rounds: int) -> tuple[float, float | None]:
+    """Return gpuclust's median time and the peer's."""
+    timings = race({name: partial(_discard, run) for name, run in contenders.items()}, rounds)
     ours, *peers = (timing.median for timing in timings.values())
     return ours, min(peers, default=None)
 
 
+def _discard(call: Timed) -> None:
+    """Keep no result, as a large one would make the next contender wait for fresh memory."""
+    call()
+
+
 def summarise(results: list[Result]) -> None:
-    """Calls in which neither side takes a noticeable time are left out."""
+    """Print each call's ratios, over the tables on which either side takes a noticeable time."""
     by_call = defaultdict(list)
     for result in results:
         if result.peer_seconds and max(result.seconds, result.peer_seconds) > _NOTICEABLE_SECONDS:
             by_call[result.call].append(result)
-    print("\n| call | tables | median ratio | least | on |\n|---|--:|--:|--:|---|")
+    print("\n| call | tables | median ratio | min | on |\n|---|--:|--:|--:|---|")
     for call, own in by_call.items():
         worst = min(own, key=lambda result: result.ratio)
         median = statistics.median(result.ratio for result in own)
@@ -89,15 +109,17 @@ def main(
 ) -> None:
     """Time every public call against scikit-learn, SciPy or fastcluster."""
 
-    def chosen(names: dict[str, object], parts: str) -> list[str]:
-        return [name for name in names if any(part in name for part in parts.split("|"))]
-
     warnings.simplefilter("ignore")
-    every = TABLES | ({own.stem: Table(lambda: np.load(own), 50)} if own else {})
+    all_tables = dict(TABLES)
+    if own:
+        all_tables[own.stem] = Table(lambda: np.load(own), 50)
+    chosen_calls = [call for call in COSTS if is_selected(call, calls)]
     results = []
     print("| call | table | time | the peer's | ratio |\n|---|---|--:|--:|--:|")
-    for name in chosen({**every}, tables):
-        for result in survey(name, every[name], chosen({**CALLS}, calls)):
+    for name, table in all_tables.items():
+        if not is_selected(name, tables):
+            continue
+        for result in survey(name, table, chosen_calls):
             results.append(result)
             print(result, flush=True)
     summarise(results)

@@ -2,16 +2,25 @@
 
 import warnings
 
-from benchmarks.survey.calls import CALLS, Case
-from gpuclust.cli._bench.data import make_table
-from gpuclust.cli._bench.timing import peak_bytes, race
+from benchmarks.calls import CALLS
+from benchmarks.data import make_table
+from benchmarks.memory import peak_bytes
+from benchmarks.survey.problems import COSTS, SurveyProblem, affordable_rows
+from gpuclust.cli.bench import race
 
-_SECONDS, _MOST_ROWS, _WIDTH, _COUNT = 0.1, 100_000, 12, 8
+# The size that each call starts from.
+_SECONDS = 0.1
+_MAX_SAMPLES = 100_000
+_N_FEATURES = 12
+_N_CLUSTERS = 8
 
 
-def _measure(call: str, n_rows: int, width: int, k: int) -> tuple[float, int]:
-    rows = make_table("embedding", n_rows, width, k)
-    run = CALLS[call].pose(Case(rows, rows, k))["gpuclust"]
+def _measure(
+    call: str, n_samples: int, n_features: int = _N_FEATURES, n_clusters: int = _N_CLUSTERS
+) -> tuple[float, int]:
+    """Return the seconds and the peak bytes of gpuclust's call at this size."""
+    X = make_table("embedding", n_samples, n_features, n_clusters)
+    run = CALLS[call].prepare(SurveyProblem(X, X, n_clusters), "auto")
     return race({call: run}, rounds=1)[call].median, peak_bytes(run)
 
 
@@ -19,14 +28,16 @@ def main() -> None:
     warnings.simplefilter("ignore")
     print("| call | rows | time | memory | 10x rows | 10x columns | 10x clusters |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for call in CALLS:
-        n, d, k = CALLS[call].affordable_rows(_SECONDS, _MOST_ROWS, _WIDTH, _COUNT), _WIDTH, _COUNT
-        seconds, peak = _measure(call, n, d, k)
-        grown = (
-            _measure(call, *shape) for shape in ((10 * n, d, k), (n, 10 * d, k), (n, d, 10 * k))
-        )
-        factors = (f"{later / seconds:.0f}x, {higher / peak:.0f}x" for later, higher in grown)
-        cells = call, f"{n:,}", f"{1000 * seconds:.1f} ms", f"{peak / 1e6:.1f} MB", *factors
+    for call in COSTS:
+        n_samples = affordable_rows(call, _SECONDS, _MAX_SAMPLES, _N_FEATURES, _N_CLUSTERS)
+        seconds, peak = _measure(call, n_samples)
+        cells = [call, f"{n_samples:,}", f"{1000 * seconds:.1f} ms", f"{peak / 1e6:.1f} MB"]
+        for grown_seconds, grown_peak in (
+            _measure(call, 10 * n_samples),
+            _measure(call, n_samples, n_features=10 * _N_FEATURES),
+            _measure(call, n_samples, n_clusters=10 * _N_CLUSTERS),
+        ):
+            cells.append(f"{grown_seconds / seconds:.0f}x, {grown_peak / peak:.0f}x")
         print("| " + " | ".join(cells) + " |", flush=True)
 
 

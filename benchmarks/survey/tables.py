@@ -8,19 +8,19 @@ import pandas as pd
 import polars as pl
 from sklearn.datasets import load_sample_image
 
+from benchmarks.data import make_table
 from gpuclust._backend import Array
-from gpuclust.cli._bench.data import make_table
 
 
 class Table(NamedTuple):
     make: Callable[[], Array]
-    k: int
+    n_clusters: int
     layout: Callable[[Array], Any] = np.ascontiguousarray
     seconds: float = 0.6  # a call gets as many rows as its slowest contender does in this time
 
 
-def _plain(kind: str, n_rows: int, width: int, k: int, dtype: str) -> Table:
-    return Table(lambda: make_table(kind, n_rows, width, k, dtype), k)
+def _plain(kind: str, n_samples: int, n_features: int, n_clusters: int, dtype: str) -> Table:
+    return Table(lambda: make_table(kind, n_samples, n_features, n_clusters, dtype), n_clusters)
 
 
 def _duplicates() -> Array:

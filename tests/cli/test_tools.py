@@ -1,10 +1,11 @@
 import json
 import re
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
 
-from gpuclust.cli import app
+from gpuclust.cli import app, bench
 
 
 def run(*args):
@@ -23,10 +24,28 @@ def test_info():
     assert re.search(r"CPU threads +\d+\nGPU", run("info"))
 
 
+@pytest.fixture
+def brief_timing(monkeypatch):
+    monkeypatch.setattr(bench, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(bench, "race", partial(bench.race, rounds=1))
+    jobs = [job._replace(n_samples=100, n_features=5, n_clusters=4) for job in bench.JOBS]
+    monkeypatch.setattr(bench, "JOBS", jobs)
+
+
+@pytest.mark.usefixtures("brief_timing")
 def test_bench_writes_what_it_prints(tmp_path):
-    output = run("bench", "--only", "kmeans-small", "--json", str(tmp_path / "times.json"))
-    (job,) = json.loads((tmp_path / "times.json").read_text())["jobs"]
-    assert f"| {job['name']} | {1000 * job['contenders']['gpuclust']['seconds']:,.1f} ms" in output
+    output = run("bench", "--quick", "--json", str(tmp_path / "times.json"))
+    jobs = json.loads((tmp_path / "times.json").read_text())["jobs"]
+    assert len(jobs) == 10
+    for job in jobs:
+        assert f"| {job['name']} | {1000 * job['cpu_seconds']:,.1f} ms |" in output
+    assert not re.search(r"\| *\|", output), "a column is empty"
+    assert output.splitlines()[-1].startswith("In all: ")
+
+
+@pytest.mark.usefixtures("brief_timing")
+def test_bench_runs_only_the_jobs_that_are_named():
+    assert re.findall(r"\| (\S+) 100 x", run("bench", "--only", "pca|ward")) == ["ward", "pca"]
 
 
 @pytest.mark.parametrize("args", [["bench", "--only", "nothing"], ["demo", "--backend", "tpu"]])

@@ -1,39 +1,42 @@
-"""Which jobs are timed, at which sizes, and the ratio to the fastest peer that each aims at."""
+"""The headline jobs: which calls are timed at which sizes, and what each aims at."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpuclust.cli._bench.data import KINDS
+from benchmarks.data import KINDS
+from gpuclust.cli.bench import is_selected, quick_size
 
 
 @dataclass(frozen=True)
 class Task:
-    family: str
-    kind: str
-    n_rows: int
-    width: int
+    """A call of the registry on one synthetic table."""
+
+    call: str  # a key of `benchmarks.calls.CALLS`
+    kind: str  # of `make_table`
+    n_samples: int
+    n_features: int
     n_clusters: int
-    target: float
+    aim: float  # how many times as fast as the fastest peer
     dtype: str = "float32"
     from_host: bool = False  # on a GPU, the upload is timed too
 
     @property
     def name(self) -> str:
-        shape = f"{self.n_rows} x {self.width}, k={self.n_clusters}"
-        name = f"{self.family} {shape}, {self.kind}"
+        shape = f"{self.n_samples} x {self.n_features}, k={self.n_clusters}"
+        name = f"{self.call} {shape}, {self.kind}"
         if self.dtype == "float64":
             name += ", float64"
         return f"{name}, from the host" if self.from_host else name
 
 
 def _each_kind(
-    family: str, n_rows: int, width: int, n_clusters: int, target: float, dtype: str = "float32"
+    call: str, n_samples: int, n_features: int, n_clusters: int, aim: float, dtype: str = "float32"
 ) -> list[Task]:
-    return [Task(family, kind, n_rows, width, n_clusters, target, dtype) for kind in KINDS]
+    return [Task(call, kind, n_samples, n_features, n_clusters, aim, dtype) for kind in KINDS]
 
 
-OTHER_METRICS = ("sqeuclidean", "chebyshev", "minkowski", "correlation", "mahalanobis", "hamming")
-LINEAR_INDICES = ("davies_bouldin", "calinski_harabasz", "adjusted_rand", "normalized_mutual_info")
+_OTHER_METRICS = ("sqeuclidean", "chebyshev", "minkowski", "correlation", "mahalanobis", "hamming")
+_LINEAR_INDICES = ("davies_bouldin", "calinski_harabasz", "adjusted_rand", "normalized_mutual_info")
 
 _LINKAGE_AIMS = {
     "ward": 5,
@@ -72,12 +75,12 @@ CPU_TASKS = [
     Task("fuzzy", "blobs", 200_000, 16, 32, 10, "float64"),
     Task("euclidean", "blobs", 5000, 64, 8, 4),
     Task("manhattan", "blobs", 5000, 64, 8, 2),
-    *(Task(metric, "embedding", 3000, 50, 8, 2) for metric in OTHER_METRICS),
+    *(Task(metric, "embedding", 3000, 50, 8, 2) for metric in _OTHER_METRICS),
     Task("cosine", "embedding", 5000, 384, 8, 2),
     Task("rbf", "embedding", 5000, 50, 8, 2),
     Task("silhouette", "blobs", 30_000, 32, 16, 10),
     Task("dunn", "blobs", 10_000, 32, 16, 2),
-    *(Task(index, "blobs", 1_000_000, 10, 100, 2) for index in LINEAR_INDICES),
+    *(Task(index, "blobs", 1_000_000, 10, 100, 2) for index in _LINEAR_INDICES),
     Task("pca", "embedding", 500_000, 128, 10, 1),
     Task("pca", "embedding", 20_000, 1000, 50, 1),
     Task("pca", "blobs", 500, 20_000, 10, 1, "float64"),
@@ -97,6 +100,7 @@ CPU_TASKS = [
     Task("competitive", "embedding", 50_000, 32, 20, 20),
 ]
 
+# Tables on which a low-precision filter leaves many rows ambiguous.
 CLIFF_TASKS = [
     Task("lloyd", "tight", 1_000_000, 32, 64, 2),
     Task("lloyd", "cities", 1_000_000, 2, 200, 2),
@@ -137,9 +141,10 @@ GPU_TASKS = [
 
 
 def select(tasks: Iterable[Task], only: str, quick: bool) -> list[Task]:
-    chosen = [task for task in tasks if any(part in task.name for part in only.split("|"))]
+    """Return the tasks that ``--only`` names, at the size that ``--quick`` asks for."""
+    chosen = [task for task in tasks if is_selected(task.name, only)]
     if not chosen:
         raise ValueError(f"no job has {only!r} in its name")
     if quick:
-        return [replace(t, n_rows=max(t.n_rows // 20, min(t.n_rows, 2000))) for t in chosen]
+        return [replace(task, n_samples=quick_size(task.n_samples)) for task in chosen]
     return chosen
