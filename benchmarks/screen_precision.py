@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
+from benchmarks.data import KINDS, make_table, some_rows
 from gpuclust import KMeans
-from gpuclust.cli._bench.data import KINDS, make_table, some_rows
 
 _COSINE_ERRORS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "three-product TF32": 2.0**-20}
 _SHAPES = [(16, 64), (128, 1024), (768, 1024)]

@@ -8,10 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpuclust
+from benchmarks import runner
+from benchmarks.tasks import GPU_TASKS
 from gpuclust import metrics
 from gpuclust._backend import Device, gpu, staging
-from gpuclust.cli._bench import runner, timing
-from gpuclust.cli._bench.tasks import GPU_TASKS
+from gpuclust.cli import bench
 from tests.support import blobs, host
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:.*had not converged")]
@@ -131,9 +132,13 @@ def test_functions(move, name):
 @pytest.mark.skipif("gpu.obstacle()", reason="needs a GPU")
 def test_the_gpu_benchmarks_run_and_agree_with_the_cpu(monkeypatch):
     monkeypatch.setattr(gpu, "has_triton", lambda: False)
-    monkeypatch.setattr(runner, "race", partial(timing.race, rounds=1))
-    monkeypatch.setattr(timing, "_REST", 0)
-    tasks = {task.family: replace(task, n_rows=200, width=5, n_clusters=4) for task in GPU_TASKS}
-    for record in runner.run_tasks(tasks.values(), "cupy", runner.cpu_backend, None):
-        ours, cpu = (contender["objective"] for contender in record["contenders"].values())
+    monkeypatch.setattr(runner, "race", partial(bench.race, rounds=1))
+    monkeypatch.setattr(bench, "_PAUSE_SECONDS", 0)
+    tasks = {
+        task.call: replace(task, n_samples=200, n_features=5, n_clusters=4) for task in GPU_TASKS
+    }
+    for task in tasks.values():
+        record = runner.measure(task, "cupy")
+        ours = record["contenders"]["gpuclust"]["objective"]
+        cpu = record["contenders"]["our CPU backend"]["objective"]
         assert ours == pytest.approx(cpu, rel=1e-3), record["name"]

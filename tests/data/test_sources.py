@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import gpuclust
+from benchmarks.memory import peak_bytes
 from gpuclust import metrics
 from gpuclust._backend import Workload, gpu, staging
 from gpuclust._data import sources
 from gpuclust._kernels.cpu import threads
-from gpuclust.cli._bench.timing import peak_bytes
 from tests.support import assert_same_partition, blobs, da, dask, hard_table, pd
 
 X, TRUTH = blobs([[1, 1, 9], [9, 0, 1], [0, 9, 1]], 100, 1)

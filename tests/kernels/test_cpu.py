@@ -16,9 +16,9 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 import gpuclust
+from benchmarks.memory import peak_bytes
 from gpuclust import FuzzyCMeans, GaussianMixture, KMeans
 from gpuclust._kernels.cpu import threads
-from gpuclust.cli._bench.timing import peak_bytes
 from tests.support import hard_table
 
 

@@ -5,8 +5,8 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics as peer
 from sklearn.datasets import load_iris
 
+from benchmarks.memory import peak_bytes
 from gpuclust import metrics
-from gpuclust.cli._bench.timing import peak_bytes
 from gpuclust.metrics import clusters
 from tests.support import blobs, hard_table, host
 

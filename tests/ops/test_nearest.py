@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from benchmarks.data import make_table
 from gpuclust._ops.nearest import nearest
-from gpuclust.cli._bench.data import make_table
 from tests.support import HARD_TABLES, hard_table, host, seeds, squares
 
 pytestmark = pytest.mark.triton

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import gpuclust
+from benchmarks.data import make_table, some_rows
+from benchmarks.tasks import CLIFF_TASKS
 from gpuclust._backend import Device, gpu
 from gpuclust._data import ResidentRows
 from gpuclust._kernels.gpu import bounds, soft_sums
 from gpuclust._ops.nearest import nearest
-from gpuclust.cli._bench.data import make_table, some_rows
-from gpuclust.cli._bench.tasks import CLIFF_TASKS
 from gpuclust.cluster.kmeans.lloyd import Settings, divide
 from gpuclust.cluster.kmeans.seeding import kmeans_plus_plus
 from tests.stand_in.arrays import ledger
@@ -114,7 +114,7 @@ def filter_counts(dtype):
     yield "% of rows filtered again in Lloyd steps 11 to 20, on blobs", filtered, 25
 
     for task in CLIFF_TASKS:
-        X = make_table(task.kind, 50_000, task.width, task.n_clusters, dtype)
+        X = make_table(task.kind, 50_000, task.n_features, task.n_clusters, dtype)
         with large_tiles(keep=["REFINE_TILE"]):  # a whole tile is redone for one row
             (shares,) = stage_shares(X[:2048], lloyd_centres(X, task.n_clusters, 9)[-1:])
         rechecked = 100 * (shares[bounds.PAIRED.value] + shares[bounds.REDONE.value])
