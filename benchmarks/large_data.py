@@ -60,7 +60,8 @@ def capped(rows: Any) -> None:
     KMeans(_N_CLUSTERS, algorithm="lloyd", max_iter=5, random_state=0, backend="numpy").fit(rows)
     resource.setrlimit(resource.RLIMIT_DATA, limits)
     print(
-        f"{rows.nbytes / 1e9:.1f} GB with seeding and 5 iterations, capped at {_MAX_BYTES / 1e9:g} GB "
+        f"{rows.nbytes / 1e9:.1f} GB with seeding and 5 iterations, "
+        f"capped at {_MAX_BYTES / 1e9:g} GB "
         f"({held / 1e9:.2f} GB held before): {time.perf_counter() - began:.1f} s"
     )
 

@@ -20,7 +20,7 @@ def test_every_call_runs(name):
     X = make_table("blobs", 100, 5, 4)
     if name == "em-bernoulli":
         X = (X > 0).astype(np.float32)
-    problem = SurveyProblem(X, X, 4)
+    problem = SurveyProblem(X, X, 4, Y=X)
     CALLS[name].prepare(problem, "numpy")()
     for peer in CALLS[name].peers:
         if peer.in_survey and peer.is_installed:

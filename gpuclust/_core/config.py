@@ -11,28 +11,30 @@ from gpuclust._kernels.cpu.failure import BuildError, building
 
 
 def configuration() -> dict[str, str]:
+    """Return the lines of `show_config` by title."""
     if why_unavailable := gpu.why_unavailable():
-        cards = {"GPU": f"none: {why_unavailable}", 'backend="auto"': "always the CPU"}
+        gpu_lines = {"GPU": f"none: {why_unavailable}", 'backend="auto"': "always the CPU"}
     else:
-        cards = {f"GPU {index}": card for index, card in enumerate(gpu.describe())}
-        cards["GPU kernels"] = (
+        gpu_lines = {f"GPU {index}": card for index, card in enumerate(gpu.describe())}
+        gpu_lines["GPU kernels"] = (
             f"Triton {version('triton')} on sm_80 and later, otherwise portable"
             if gpu.has_triton()
             else "portable (Triton is not installed)"
         )
-        cards['backend="auto"'] = f"the GPU where it should be {LEAST_SPEEDUP} times as fast"
+        gpu_lines['backend="auto"'] = f"the GPU where it should be {LEAST_SPEEDUP} times as fast"
     return {
         "gpuclust": gpuclust.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "NumPy": version("numpy"),
         "CPU kernels": _cpu_kernels(),
         "CPU threads": str(thread_count()),
-        **cards,
+        **gpu_lines,
         "Fallbacks": "errors" if os.environ.get("GPUCLUST_STRICT") == "1" else "warnings",
     }
 
 
 def _cpu_kernels() -> str:
+    """Describe the CPU's compiler, or the reason why the portable forms run instead."""
     try:
         with building("any kernel"):  # importing Numba takes a while, and can fail
             from gpuclust._kernels.cpu.compiler import IS_DISABLED
@@ -45,6 +47,16 @@ def _cpu_kernels() -> str:
 
 
 def show_config() -> None:
-    """Print the devices, kernels and threads that gpuclust will use."""
+    """Print the devices, kernels and threads that gpuclust will use.
+
+    The command ``gpuclust info`` prints the same.
+
+    Examples
+    --------
+    >>> import gpuclust
+    >>> gpuclust.show_config()  # doctest: +ELLIPSIS
+    gpuclust ...
+    CPU threads ...
+    """
     for name, value in configuration().items():
         print(f"{name:<16}{value}")

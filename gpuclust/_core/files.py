@@ -12,7 +12,7 @@ from uuid import uuid4
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A temporary file, which takes the place of ``path`` if the block succeeds.
+    """Open a temporary file, which takes the place of ``path`` if the block succeeds.
 
     A named pipe or a device stays in its place, and is sent the content.
     """
@@ -27,12 +27,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a named pipe, a device or the like."""
+    """Tell whether the path is a named pipe, a device or the like."""
     return path.exists() and not (path.is_file() or path.is_dir())
 
 
 @contextmanager
 def _renaming_to(target: Path) -> Iterator[BinaryIO]:
+    """Open a new file beside the target, and rename it to the target after the block."""
     temporary = target.with_name(f".{uuid4().hex}{target.suffix}")
     try:
         with temporary.open("xb") as file:
@@ -46,6 +47,7 @@ def _renaming_to(target: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _sending_to(stream: Path) -> Iterator[BinaryIO]:
+    """Open a temporary file, and copy it into the stream after the block."""
     with tempfile.TemporaryFile() as file:  # writers may seek, and may fail halfway
         yield file
         file.seek(0)

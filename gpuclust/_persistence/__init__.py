@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from gpuclust._backend import Array
 from gpuclust._core.files import replacing
 from gpuclust._persistence.archive import MAX_DEPTH, Archive, write_archive
+from gpuclust._persistence.table_model import TableModel
 from gpuclust._persistence.values import decode, encode
-from gpuclust.cli.tables.model import TableModel
 
 FORMAT_VERSION = 2
 

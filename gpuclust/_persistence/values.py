@@ -16,7 +16,7 @@ import gpuclust
 from gpuclust._backend import Array, to_host
 from gpuclust._persistence.archive import Archive
 from gpuclust._persistence.scalars import SCALARS, type_name
-from gpuclust.cli.tables.model import TableModel
+from gpuclust._persistence.table_model import TableModel
 from gpuclust.cluster.kmeans.minibatch import Stream
 from gpuclust.cluster.neural.codebook import Codebook
 

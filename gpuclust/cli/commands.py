@@ -1,15 +1,41 @@
-"""The ``gpuclust`` command. Each subcommand imports what it needs, so that help is instant."""
+"""The subcommands and their options. Each imports what it needs, so that help is instant."""
 
-import json as json_format
+import json
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import gpuclust
 from gpuclust.cli import terminal
 from gpuclust.cli.methods import METHODS
-from gpuclust.cli.options import Backend, Decimal, Encoding, File, Names, Out, Sep, SkipRows, Where
+
+if TYPE_CHECKING:
+    from gpuclust.cli.tables.table import Table
+
+
+class Backend(StrEnum):
+    auto = "auto"
+    numpy = "numpy"
+    cupy = "cupy"
+
+
+def _text_file_option(text: str, **settings: Any) -> Any:
+    """Declare an option that the help lists among those for reading text files."""
+    panel = "Reading text files (found out if not set)"
+    return typer.Option(help=text, rich_help_panel=panel, **settings)
+
+
+# The arguments and options that several subcommands share.
+File = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet or .npy.", show_default=False)]
+BackendOption = Annotated[Backend, typer.Option(help="BackendOption to compute.")]
+Out = Annotated[Path | None, typer.Option(help="Write the rows and their clusters here.")]
+Names = list[str] | None
+Separator = Annotated[str | None, _text_file_option("The separator, or 'tab'.")]
+DecimalMark = Annotated[str | None, _text_file_option("The decimal mark: '.' or ','.")]
+Encoding = Annotated[str | None, _text_file_option("Such as utf-8 or cp1252.")]
+SkipRows = Annotated[int | None, _text_file_option("Lines before the table.", min=0)]
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -21,14 +47,34 @@ def main() -> None:
 
 
 def _read(
-    path: Path, sep: str | None, decimal: str | None, encoding: str | None, skip: int | None
-) -> Any:
+    path: Path, sep: str | None, decimal: str | None, encoding: str | None, skip_rows: int | None
+) -> "Table":
+    """Check the options for text files, and read the table."""
     from gpuclust.cli.tables.table import read_table
 
-    sep = "\t" if sep in ("tab", "\\t") else sep
+    if sep in ("tab", "\\t"):
+        sep = "\t"
     if decimal not in (None, ".", ",") or (sep is not None and len(sep.encode()) != 1):
         raise ValueError("--decimal must be '.' or ',', and --sep one character or 'tab'.")
-    return read_table(path, sep, decimal, encoding, skip)
+    return read_table(path, sep, decimal, encoding, skip_rows)
+
+
+def _parse_k(k: str) -> int | None:
+    """Return the number of clusters that ``-k`` gives, or None for ``auto``."""
+    if k == "auto":
+        return None
+    if not k.isdecimal() or int(k) == 0:
+        raise ValueError(f"-k must be a whole number from 1, or 'auto', not {k!r}.")
+    return int(k)
+
+
+def _parse_pca(pca: float | None) -> float | None:
+    """Return ``--pca`` as PCA's ``n_components``: an integer, or a fraction of the variance."""
+    if pca is None or 0 < pca < 1:
+        return pca
+    if pca >= 1 and pca.is_integer():
+        return int(pca)
+    raise ValueError(f"--pca must be a count, or a fraction between 0 and 1, not {pca:g}.")
 
 
 @app.command()
@@ -42,21 +88,22 @@ def fit(
         bool | None, typer.Option(help="Standardise. On for tables, off for .npy.")
     ] = None,
     pca: Annotated[
-        float | None, typer.Option(help="Keep this many components, or this share.")
+        float | None,
+        typer.Option(help="Keep this many components, or this fraction of the variance."),
     ] = None,
     target: Annotated[
         str | None, typer.Option(help="Compare with the classes in this column.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another start.")] = 0,
-    backend: Where = Backend.auto,
+    backend: BackendOption = Backend.auto,
     out: Out = None,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the clusters here: .png, .svg, .pdf.")
     ] = None,
     save: Annotated[Path | None, typer.Option(help="Save the model here, for predict.")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-    sep: Sep = None,
-    decimal: Decimal = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    sep: Separator = None,
+    decimal: DecimalMark = None,
     encoding: Encoding = None,
     skip_rows: SkipRows = None,
 ) -> None:
@@ -64,38 +111,39 @@ def fit(
     with terminal.one_line_errors():
         if method not in METHODS:
             raise ValueError(f"--method must be one of {', '.join(METHODS)}, not {method!r}.")
-        if k != "auto" and not (k.isdecimal() and int(k)):
-            raise ValueError(f"-k must be a whole number from 1, or 'auto', not {k!r}.")
-        if pca is not None and not (0 < pca < 1 or (pca >= 1 and pca.is_integer())):
-            raise ValueError(f"--pca must be a count, or a share between 0 and 1, not {pca:g}.")
-        from gpuclust.cli import fitting, picture, report
+        n_clusters = _parse_k(k)
+        n_components = _parse_pca(pca)
+        from gpuclust._persistence.table_model import TableModel
+        from gpuclust.cli import fitting, picture
+        from gpuclust.cli.report import print_report
         from gpuclust.cli.tables import output
-        from gpuclust.cli.tables.model import TableModel
 
         fitting.check_destinations([file], out, plot, save)
         if plot:
-            picture.check(plot)
+            picture.check_destination(plot)
+
         table = _read(file, sep, decimal, encoding, skip_rows)
-        target = None if target is None else table.find(target)
-        numeric, texts, left_out = fitting.choose_columns(
-            table, columns or [], nominal or [], target
+        if target is not None:
+            target = table.find(target)
+        choice = fitting.choose_columns(table, columns or [], nominal or [], target)
+        if scale is None:
+            scale = not table.is_array and method != "bernoulli"
+        model = TableModel(choice.numeric, choice.nominal, scale, n_components)
+        report, labels, X = fitting.fit(
+            table, model, method, n_clusters, target, seed, backend.value
         )
-        scale = not table.is_array and method != "bernoulli" if scale is None else scale
-        model = TableModel(numeric, texts, scale, int(pca) if pca and pca >= 1 else pca)
-        count = None if k == "auto" else int(k)
-        facts, labels, X = fitting.fit(table, model, method, count, target, seed, backend.value)
-        facts["left_out"] = left_out
+        report["left_out"] = choice.left_out
+
         if out:
             output.write(output.with_labels(table, labels, model.cluster_names_), out)
         if save:
-            model.prepare_to_place(X, seed, backend.value)
-            gpuclust.save(model, save)
+            fitting.save(model, X, save, seed, backend.value)
         if plot:
             picture.draw(plot, table, model, labels, X)
-        if json:
-            typer.echo(json_format.dumps(facts, indent=1))
+        if as_json:
+            typer.echo(json.dumps(report, indent=1))
         else:
-            report.show(facts)
+            print_report(report)
 
 
 @app.command()
@@ -103,9 +151,9 @@ def predict(
     model: Annotated[Path, typer.Argument(help="From fit --save, or gpuclust.save.")],
     file: File,
     out: Out = None,
-    backend: Where = Backend.auto,
-    sep: Sep = None,
-    decimal: Decimal = None,
+    backend: BackendOption = Backend.auto,
+    sep: Separator = None,
+    decimal: DecimalMark = None,
     encoding: Encoding = None,
     skip_rows: SkipRows = None,
 ) -> None:
@@ -115,14 +163,16 @@ def predict(
         from gpuclust.cli.tables import output
 
         fitting.check_destinations([file, model], out)
-        loaded, table = gpuclust.load(model), _read(file, sep, decimal, encoding, skip_rows)
+        loaded = gpuclust.load(model)
+        table = _read(file, sep, decimal, encoding, skip_rows)
         fitted = fitting.as_table_model(loaded, table)
         labels = fitted.label(table, backend.value)
         rows = output.with_labels(table, labels, fitted.cluster_names_)
         if out:
             output.write(rows, out)
         else:
-            terminal.print_bytes(output.as_csv(rows, ",", not terminal.prints_to_a_file()))
+            for_terminal = not terminal.prints_to_a_file()
+            terminal.print_bytes(output.as_csv(rows, ",", for_terminal))
         typer.echo(
             f"{len(labels):,} rows; {(labels < 0).sum():,} lack a value and get no cluster.",
             err=True,
@@ -130,9 +180,9 @@ def predict(
 
 
 @app.command()
-def demo(backend: Where = Backend.auto) -> None:
+def demo(backend: BackendOption = Backend.auto) -> None:
     """Cluster 1,797 handwritten digits and report the time and quality."""
-    from gpuclust.cli.digits import cluster_digits
+    from gpuclust.cli.demo import cluster_digits
 
     with terminal.one_line_errors():
         cluster_digits(backend.value)
@@ -150,9 +200,11 @@ def bench(
         str, typer.Option(help="Run the jobs whose name contains this, or one of a|b.")
     ] = "",
     quick: Annotated[bool, typer.Option("--quick", help="Use a twentieth of the rows.")] = False,
-    json: Annotated[Path | None, typer.Option(help="Also write the results here.")] = None,
+    json_path: Annotated[
+        Path | None, typer.Option("--json", help="Also write the results here.")
+    ] = None,
 ) -> None:
-    """Time the CPU against the GPU, if there is one."""
+    """Time ten jobs on the CPU, and on the GPU if there is one."""
     from gpuclust.cli.bench import run_jobs, select_jobs
 
     try:
@@ -160,4 +212,4 @@ def bench(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--only") from error
     with terminal.one_line_errors():
-        run_jobs(jobs, json)
+        run_jobs(jobs, json_path)

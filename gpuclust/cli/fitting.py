@@ -3,7 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,15 +11,32 @@ import polars as pl
 import gpuclust
 from gpuclust._backend import Array
 from gpuclust._core.files import is_stream
-from gpuclust.cli.facts import describe_clusters, external_indices, internal_indices
+from gpuclust._persistence.table_model import TableModel
 from gpuclust.cli.methods import fit_method
+from gpuclust.cli.prototypes import cluster_prototypes
+from gpuclust.cli.report import Report, describe_clusters, external_indices, internal_indices
 from gpuclust.cli.tables import output
-from gpuclust.cli.tables.model import TableModel
 from gpuclust.cli.tables.table import Table
 
 
+class ColumnChoice(NamedTuple):
+    """The names of the columns that are used, and the reason for leaving out each other one."""
+
+    numeric: tuple[str, ...]
+    nominal: tuple[str, ...]
+    left_out: dict[str, str]
+
+
+class FitResult(NamedTuple):
+    """The outcome of `fit`."""
+
+    report: Report
+    labels: Array  # of every row of the table, with -1 for none
+    X: Array  # the complete rows, prepared
+
+
 def check_destinations(inputs: list[Path], out: Path | None, *others: Path | None) -> None:
-    """Before any work is done."""
+    """Raise unless each output can be written, so that no work is done in vain."""
     paths = [path for path in (out, *others) if path]
     for path in paths:
         if path.exists() and any(path.samefile(source) for source in inputs):
@@ -33,74 +50,76 @@ def check_destinations(inputs: list[Path], out: Path | None, *others: Path | Non
 
 
 def choose_columns(
-    table: Table, columns: list[str], nominal: list[str], target: str | None
-) -> tuple[tuple[str, ...], tuple[str, ...], dict[str, str]]:
-    """The numeric ones, the nominal ones, and why each other is left out."""
-    wanted, as_nominal = _found(table, columns), _found(table, nominal)
-    if target in wanted + as_nominal:
+    table: Table, columns_option: list[str], nominal_option: list[str], target: str | None
+) -> ColumnChoice:
+    """Decide which columns to cluster on, from ``--columns``, ``--nominal`` and ``--target``."""
+    requested = _find_columns(table, columns_option)
+    nominal = _find_columns(table, nominal_option)
+    if target in requested + nominal:
         raise ValueError(f"{target!r} is the --target, so it cannot be clustered on as well.")
 
     def why_left_out(name: str) -> str | None:
         if name == target:
             return "the target"
-        return "not asked for" if wanted else table.why_not_a_feature(name)
+        return "not asked for" if requested else table.why_not_a_feature(name)
 
-    others = [name for name in table.frame.columns if name not in wanted + as_nominal]
+    others = [name for name in table.frame.columns if name not in requested + nominal]
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:  # this parses the columns
-        whys = pool.map(why_left_out, others)
-    left_out = {name: why for name, why in zip(others, whys, strict=True) if why}
-    numeric = tuple(name for name in table.frame.columns if name not in (*left_out, *as_nominal))
-    if not numeric and not as_nominal:
-        reasons = ", ".join(f"{name!r} is {reason}" for name, reason in left_out.items())
+        reasons = pool.map(why_left_out, others)
+    left_out = {name: reason for name, reason in zip(others, reasons, strict=True) if reason}
+    numeric = tuple(name for name in table.frame.columns if name not in (*left_out, *nominal))
+    if not numeric and not nominal:
+        explanation = ", ".join(f"{name!r} is {reason}" for name, reason in left_out.items())
         raise ValueError(
-            f"No column can be clustered: {reasons}. Set --columns, --nominal or --sep."
+            f"No column can be clustered: {explanation}. Set --columns, --nominal or --sep."
         )
-    return numeric, as_nominal, left_out
+    return ColumnChoice(numeric, nominal, left_out)
 
 
-def _found(table: Table, options: list[str]) -> tuple[str, ...]:
-    """Each option is a column's name, or several with commas between them."""
-    names = [
-        n
-        for option in options
-        for n in ([option] if option in table.frame.columns else option.split(","))
-    ]
-    return tuple(dict.fromkeys(map(table.find, names)))
+def _find_columns(table: Table, values: list[str]) -> tuple[str, ...]:
+    """Return the columns that an option names. Each value is a name, or several with commas."""
+    names = []
+    for value in values:
+        names += [value] if value in table.frame.columns else value.split(",")
+    return tuple(dict.fromkeys(table.find(name) for name in names))
 
 
 def fit(
     table: Table,
     model: TableModel,
     method: str,
-    count: int | None,
+    n_clusters: int | None,
     target: str | None,
     seed: int,
     backend: str,
-) -> tuple[dict[str, Any], Array, Array]:
-    """Fit ``model``. Gives the facts to report, every row's label, and the prepared rows."""
-    complete, X = model.learn_preparation(table, seed, backend)
+) -> FitResult:
+    """Fit ``model`` to the table, and judge the clusters. ``n_clusters=None`` chooses how many."""
+    complete, X = model.fit_preparation(table, seed, backend)
     estimator, chosen_by = fit_method(
-        method, count, X, seed, backend=backend, verbose=sys.stderr.isatty()
+        method, n_clusters, X, seed, backend=backend, verbose=sys.stderr.isatty()
     )
     labels = np.full(len(complete), -1)
     labels[complete] = estimator.labels_
-    indices, names = internal_indices(X, estimator.labels_, seed, estimator.backend_), None
+
+    indices = internal_indices(X, estimator.labels_, seed, estimator.backend_)
+    cluster_names = None
     if target is not None:
         classes = table.texts(target)
         known = complete & np.not_equal(classes, None)  # type: ignore[call-overload]
         if not known.any():
             raise ValueError(f"The --target column {target!r} is empty.")
-        names = gpuclust.metrics.majority_labels(labels[known], classes[known])
+        cluster_names = gpuclust.metrics.majority_labels(labels[known], classes[known])
         indices |= external_indices(classes[known], labels[known])
-    model.adopt(estimator.set_params(verbose=False), names)
+    model.set_clustering(estimator.set_params(verbose=False), cluster_names)
+
     clusters = describe_clusters(table, model, labels)
-    facts = {
+    report = {
         "rows": len(labels),
         "rows_without_cluster": int(np.sum(~complete)),
         "columns": list(model.numeric),
         "nominal": list(model.nominal),
         "standardised": model.scale,
-        "pca_components": model.reducer_ and model.reducer_.n_components_,
+        "pca_components": None if model.reducer_ is None else model.reducer_.n_components_,
         "method": method,
         "k": len(clusters),
         "k_chosen_by": chosen_by,
@@ -108,19 +127,27 @@ def fit(
         "clusters": clusters,
         "indices": indices,
     }
-    return facts, labels, X
+    return FitResult(report, labels, X)
+
+
+def save(model: TableModel, X: Array, path: Path, seed: int, backend: str) -> None:
+    """Save the model. A method that cannot predict first gets prototypes of the prepared rows X."""
+    if not hasattr(model.estimator_, "predict"):
+        model.set_prototypes(*cluster_prototypes(X, model.estimator_.labels_, seed, backend))
+    gpuclust.save(model, path)
 
 
 def as_table_model(loaded: Any, table: Table) -> TableModel:
-    """An estimator that was saved from Python gets no preparation."""
+    """Return a loaded model as a `TableModel`. One that Python saved gets no preparation."""
     if isinstance(loaded, TableModel):
         return loaded
     if not (hasattr(loaded, "predict") and hasattr(loaded, "labels_")):
         raise ValueError(f"The file holds a {type(loaded).__name__} that cannot label new rows.")
+    # The wrapper finds the columns by name, and hands the estimator an array without names.
     names = vars(loaded).pop("feature_names_in_", None)
-    model = TableModel(
-        choose_columns(table, [], [], None)[0] if names is None else tuple(names), scale=False
-    )
-    model.encoder_ = model.reducer_ = None
-    model.adopt(loaded, None)
+    numeric = choose_columns(table, [], [], None).numeric if names is None else tuple(names)
+    model = TableModel(numeric, scale=False)
+    model.encoder_ = None
+    model.reducer_ = None
+    model.set_clustering(loaded, None)
     return model

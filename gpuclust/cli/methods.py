@@ -1,52 +1,64 @@
-"""The methods that ``--method`` names."""
+"""The methods that ``--method`` names, and how ``-k auto`` chooses for each."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import gpuclust
 
+# These change results.
+MAX_AUTO_CLUSTERS = 10  # each k that is tried costs a fit, and a report of more is hard to read
+MAX_SILHOUETTE_ROWS = 20_000  # the silhouette is quadratic, and a sample this large is close
+
+
+class Method(NamedTuple):
+    """An estimator's class, the parameter that ``-k`` sets, and its other parameters."""
+
+    class_name: str
+    k_parameter: str
+    params: dict[str, Any]
+
+
 _LINKAGES = ("ward", "single", "complete", "average", "weighted", "centroid", "median")
-# The estimator, the name of its count, and other settings.
-METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "kmeans": ("KMeans", "n_clusters", {}),
-    "minibatch": ("MiniBatchKMeans", "n_clusters", {}),
-    "fuzzy": ("FuzzyCMeans", "n_clusters", {}),
-    "gmm": ("GaussianMixture", "n_components", {}),
-    "bernoulli": ("BernoulliMixture", "n_components", {}),
-    "spectral": ("SpectralClustering", "n_clusters", {}),
-    **{name: ("AgglomerativeClustering", "n_clusters", {"linkage": name}) for name in _LINKAGES},
-    "scatter": ("ScatterClustering", "n_clusters", {}),
-    "competitive": ("CompetitiveLearning", "n_clusters", {}),
-    "som": ("SelfOrganizingMap", "shape", {}),
+METHODS = {
+    "kmeans": Method("KMeans", "n_clusters", {}),
+    "minibatch": Method("MiniBatchKMeans", "n_clusters", {}),
+    "fuzzy": Method("FuzzyCMeans", "n_clusters", {}),
+    "gmm": Method("GaussianMixture", "n_components", {}),
+    "bernoulli": Method("BernoulliMixture", "n_components", {}),
+    "spectral": Method("SpectralClustering", "n_clusters", {}),
+    **{
+        name: Method("AgglomerativeClustering", "n_clusters", {"linkage": name})
+        for name in _LINKAGES
+    },
+    "scatter": Method("ScatterClustering", "n_clusters", {}),
+    "competitive": Method("CompetitiveLearning", "n_clusters", {}),
+    "som": Method("SelfOrganizingMap", "shape", {}),
 }
-MOST_CLUSTERS = 10
-SILHOUETTE_ROWS = 20_000
 
 
 def fit_method(
-    method: str, count: int | None, X: Any, seed: int, **shared: Any
+    name: str, n_clusters: int | None, X: Any, seed: int, **common_params: Any
 ) -> tuple[Any, str | None]:
-    """The fitted estimator, and what chose the count if it was None."""
-    name, count_name, settings = METHODS[method]
-    estimator = getattr(gpuclust, name)(**settings, **shared)
+    """Return the fitted estimator and, if ``n_clusters`` is None, words for what chose it."""
+    method = METHODS[name]
+    estimator = getattr(gpuclust, method.class_name)(**method.params, **common_params)
     if "random_state" in estimator.get_params():
         estimator.set_params(random_state=seed)
-    if count:
-        if count > len(X):
-            raise ValueError(f"-k is {count}, but only {len(X)} rows can be clustered.")
-        return estimator.set_params(**{count_name: count}).fit(X), None
+    if n_clusters:
+        if n_clusters > len(X):
+            raise ValueError(f"-k is {n_clusters}, but only {len(X)} rows can be clustered.")
+        return estimator.set_params(**{method.k_parameter: n_clusters}).fit(X), None
     if len(X) < 3:
         raise ValueError("-k auto needs at least 3 rows.")
-    if method == "spectral":
+    if name == "spectral":
         return estimator.set_params(n_clusters="auto").fit(X), "the eigenvalues"
 
-    counts = range(2, min(MOST_CLUSTERS, len(X) - 1) + 1)
-    sampling: dict[str, Any] = {"sample_size": SILHOUETTE_ROWS, "random_state": seed}
-    if method == "som":  # a map has a shape rather than a count, so k-means stands in
-        count = gpuclust.sweep(
-            gpuclust.KMeans(random_state=seed, **shared), X, counts, **sampling
-        ).best_k_
-        return estimator.set_params(shape=count).fit(
-            X
-        ), f"k-means' silhouette, from 2 to {counts[-1]}"
-    result = gpuclust.sweep(estimator, X, counts, **sampling)
-    return result.best_, f"{result.criterion}, from 2 to {counts[-1]}"
+    max_clusters = min(MAX_AUTO_CLUSTERS, len(X) - 1)
+    # A map has a shape rather than a number of clusters, so k-means chooses for it.
+    swept = gpuclust.KMeans(random_state=seed, **common_params) if name == "som" else estimator
+    result = gpuclust.sweep(
+        swept, X, range(2, max_clusters + 1), sample_size=MAX_SILHOUETTE_ROWS, random_state=seed
+    )
+    if name == "som":
+        estimator.set_params(shape=result.best_k_).fit(X)
+        return estimator, f"k-means' silhouette, from 2 to {max_clusters}"
+    return result.best_, f"{result.criterion}, from 2 to {max_clusters}"

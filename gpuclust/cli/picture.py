@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust._backend import Array
 from gpuclust._core.files import replacing
-from gpuclust.cli.tables.model import TableModel
+from gpuclust._persistence.table_model import TableModel
 from gpuclust.cli.tables.table import Table
 
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
@@ -16,8 +16,8 @@ _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _FALLBACK_FONTS = {"Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Arial Unicode MS"}
 
 
-def check(path: Path) -> None:
-    """Before any work is done."""
+def check_destination(path: Path) -> None:
+    """Raise unless a picture can be drawn there, so that no work is done in vain."""
     if not find_spec("matplotlib"):
         raise ValueError("--plot needs matplotlib, which comes with gpuclust's plot extra.")
     if path.suffix.lower() not in _SUFFIXES:
@@ -25,22 +25,26 @@ def check(path: Path) -> None:
 
 
 def draw(path: Path, table: Table, model: TableModel, labels: Array, X: Array) -> None:
-    """In the user's own units if there are one or two columns."""
+    """Plot the prepared rows X by cluster; with one or two columns, in the user's own units."""
     from matplotlib import font_manager, rc_context
     from matplotlib.figure import Figure
 
     from gpuclust import plot
 
-    names, kept = None, labels >= 0
+    clustered = labels >= 0
+    names = None
     if len(model.numeric) <= 2 and not model.nominal:
         names = model.numeric
-        X = np.column_stack([table.numbers(name)[kept] for name in names])
+        X = np.column_stack([table.numbers(name)[clustered] for name in names])
     fonts = sorted(_FALLBACK_FONTS.intersection(font_manager.get_font_names()))
     with rc_context({"font.family": ["sans-serif", *fonts]}):
         figure = Figure(figsize=(7, 5), layout="constrained")
         ax = figure.subplots()
-        plot.clusters(X, labels[kept], ax, column_names=names, cluster_names=model.cluster_names_)
+        plot.clusters(
+            X, labels[clustered], ax, column_names=names, cluster_names=model.cluster_names_
+        )
         # Given a real file, Pillow overlooks a failure to write the last bytes of a JPEG.
-        figure.savefig(content := io.BytesIO(), dpi=130, format=path.suffix[1:].lower())
+        content = io.BytesIO()
+        figure.savefig(content, dpi=130, format=path.suffix[1:].lower())
     with replacing(path) as file:
         file.write(content.getbuffer())

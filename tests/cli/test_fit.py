@@ -49,20 +49,20 @@ def written(name="out.csv"):
         return list(csv.DictReader(file))
 
 
-def assert_right(facts):
+def assert_right(report):
     labels = np.array([int(row["cluster"]) for row in written()])
     assert_same_partition(labels, TRUTH)
-    centres = [list(cluster["centre"].values())[:3] for cluster in facts["clusters"]]
+    centres = [list(cluster["centre"].values())[:3] for cluster in report["clusters"]]
     assert_allclose(centres, [X[labels == j].mean(axis=0) for j in range(2)])
 
 
 def test_the_defaults_do_not_mislead():
-    assert_right(facts := fit())
-    assert facts["left_out"] == {"id": "an id", "kind": "text"}
+    assert_right(report := fit())
+    assert report["left_out"] == {"id": "an id", "kind": "text"}
     assert fit("--no-scale --target kind")["indices"]["adjusted_rand"] < 0.2
-    report = run("fit in.csv --target kind")
+    text = run("fit in.csv --target kind")
     assert all(
-        words in report for words in ("standardised", "2 clusters (chosen by silhouette", "café")
+        words in text for words in ("standardised", "2 clusters (chosen by silhouette", "café")
     )
 
 
@@ -70,8 +70,8 @@ def test_the_defaults_do_not_mislead():
 @pytest.mark.parametrize("k", ["2", "auto"])
 def test_every_method_fits_saves_and_predicts(method, k):
     options = f"-k {k} --method {method} --columns größe,depth"
-    facts = json.loads(run(f"fit in.csv {options} --json --out out.csv --save m"))
-    assert facts["k"] == 2
+    report = json.loads(run(f"fit in.csv {options} --json --out out.csv --save m"))
+    assert report["k"] == 2
     pl.read_csv("in.csv").reverse().select("depth", pl.col("größe").alias(" GRÖßE")).write_csv(
         "new.csv"
     )
@@ -90,8 +90,8 @@ def test_a_mixture_is_not_chosen_for_components_of_a_row_or_two(seed):
 def test_bernoulli_nominal_pca_and_a_picture():
     np.save("bits.npy", np.repeat(TRUTH[:, None], 4, axis=1).astype(bool))
     assert [c["size"] for c in fit("--method bernoulli", "bits.npy")["clusters"]] == [20, 20]
-    assert_right(facts := fit("--nominal kind --pca 0.9 --plot p.png --save m"))
-    assert {cluster["centre"]["kind"] for cluster in facts["clusters"]} == {"café", "tea"}
+    assert_right(report := fit("--nominal kind --pca 0.9 --plot p.png --save m"))
+    assert {cluster["centre"]["kind"] for cluster in report["clusters"]} == {"café", "tea"}
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")
     assert run("predict m in.csv") == Path("out.csv").read_text("utf-8")
 
@@ -216,8 +216,8 @@ def test_predict_with_a_model_from_python():
     ],
 )
 def test_public_files(public_path, name, rows, lacking, n_columns):
-    facts = fit(file=public_path(name))
-    assert (len(written()), facts["rows_without_cluster"], len(facts["columns"])) == (
+    report = fit(file=public_path(name))
+    assert (len(written()), report["rows_without_cluster"], len(report["columns"])) == (
         rows,
         lacking,
         n_columns,

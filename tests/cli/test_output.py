@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 import gpuclust
 from gpuclust.cli import app, terminal
-from gpuclust.cli.tables.prototypes import cluster_prototypes
+from gpuclust.cli.prototypes import cluster_prototypes
 from tests.support import blobs
 
 X, TRUTH = blobs([[0, 0], [9, 9]], 150, 1)

@@ -8,7 +8,8 @@ import polars as pl
 
 import gpuclust as g
 from gpuclust._persistence import FORMAT_VERSION
-from gpuclust.cli.tables.model import TableModel
+from gpuclust._persistence.table_model import TableModel
+from gpuclust.cli.prototypes import cluster_prototypes
 from gpuclust.cli.tables.table import Table
 
 ROWS = np.arange(24)
@@ -21,9 +22,9 @@ TABLE = Table(pl.DataFrame(MIXED.assign(kind=["z", "x", "y"] * 8).to_dict("list"
 
 def _table_model():
     model = TableModel(("a", "b"), ("kind",), pca=2)
-    rows = model.learn_preparation(TABLE, 0, "numpy")[1]
-    model.adopt(g.AgglomerativeClustering().fit(rows), {0: "even", 1: "odd"})
-    model.prepare_to_place(rows, 0, "numpy")
+    rows = model.fit_preparation(TABLE, 0, "numpy")[1]
+    model.set_clustering(g.AgglomerativeClustering().fit(rows), {0: "even", 1: "odd"})
+    model.set_prototypes(*cluster_prototypes(rows, model.estimator_.labels_, 0, "numpy"))
     return model
 
 

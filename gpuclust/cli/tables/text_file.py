@@ -16,10 +16,16 @@ import polars as pl
 from gpuclust.cli.tables import cells
 
 _SEPARATORS = [",", ";", "\t", "|"]
-_ENCODING_SAMPLE, _LAYOUT_SAMPLE, _SNIFFED_LINES = 1 << 23, 1 << 18, 100
+
+# These change results. Each is as much of the file as can be examined in a moment.
+_ENCODING_SAMPLE_BYTES = 1 << 23
+_LAYOUT_SAMPLE_CHARACTERS = 1 << 18
+_SEPARATOR_SAMPLE_LINES = 200
 
 
 class TextTable(NamedTuple):
+    """The cells of a text file, and the separator between them."""
+
     frame: pl.DataFrame  # of text, as it was written
     separator: str
 
@@ -27,12 +33,16 @@ class TextTable(NamedTuple):
 def read_text(
     path: Path, separator: str | None, encoding: str | None, skip_rows: int | None
 ) -> TextTable:
+    """Read the cells of a delimited file. An option that is None is inferred."""
     encoding = encoding or _encoding_of(path)
     try:
         with path.open(encoding=encoding) as file, tempfile.TemporaryDirectory() as folder:
-            lines, source = file.readlines(_LAYOUT_SAMPLE), path
+            lines = file.readlines(_LAYOUT_SAMPLE_CHARACTERS)
+            source = path
+            # Polars reads only UTF-8 with the usual line ends.
             if codecs.lookup(encoding).name != "utf-8" or file.newlines not in ("\n", "\r\n"):
-                with (source := Path(folder, "utf-8.csv")).open("w", encoding="utf-8") as copy:
+                source = Path(folder, "utf-8.csv")
+                with source.open("w", encoding="utf-8") as copy:
                     copy.writelines(lines)
                     shutil.copyfileobj(file, copy)
             return _parse(source, [line.lstrip("\ufeff") for line in lines], separator, skip_rows)
@@ -46,39 +56,48 @@ def read_text(
 
 
 def _encoding_of(path: Path) -> str:
+    """Infer the encoding from the start of the file."""
     with path.open("rb") as file:
-        sample = file.read(_ENCODING_SAMPLE) + file.readline()
-        match = charset_normalizer.from_bytes(sample + file.read(len(sample) % 2)).best()
+        sample = file.read(_ENCODING_SAMPLE_BYTES) + file.readline()
+        sample += file.read(len(sample) % 2)  # the rest of a character of UTF-16
+    match = charset_normalizer.from_bytes(sample).best()
     if match is None:
         raise ValueError(f"{path} does not look like text. Save it as CSV, or set --encoding.")
     return match.encoding.replace("ascii", "utf-8")
 
 
 def _parse(path: Path, lines: list[str], separator: str | None, skip_rows: int | None) -> TextTable:
+    """Find the layout in the first ``lines`` of a UTF-8 file, and then read all of it."""
     lines = lines[skip_rows or 0 :]
     if not separator:
-        sample = [line for line in lines if line.strip()][: 2 * _SNIFFED_LINES]
+        sample = [line for line in lines if line.strip()][:_SEPARATOR_SAMPLE_LINES]
         dialect = clevercsv.Sniffer().sniff("".join(sample), delimiters=_SEPARATORS)
         separator = (dialect and dialect.delimiter) or ";"  # any will do for a single column
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    ends, rows = [0, *(end for end, _ in numbered)], [row for _, row in numbered]
+    rows = []
+    lines_before = [0]  # for each row, since a quoted cell can span lines
+    for row in reader:
+        rows.append([cell.strip() for cell in row])
+        lines_before.append(reader.line_num)
     if not any(map(any, rows)):
         raise ValueError("The file has no rows.")
 
-    first = (
-        _first_row(rows) if skip_rows is None else next(i for i, row in enumerate(rows) if any(row))
-    )
+    if skip_rows is None:
+        first = _first_row(rows)
+    else:
+        first = next(number for number, row in enumerate(rows) if any(row))
     body = [row for row in rows[first + 1 :] if any(row)]
-    width = max(map(len, [rows[first], *body]))
+    n_columns = max(map(len, [rows[first], *body]))
     has_header = _is_header(rows[first], body)
-    _check_widths(rows[:first], rows[first], body, has_header, separator)
+    _check_row_lengths(rows[:first], rows[first], body, has_header, separator)
+    header = rows[first] if has_header else []
+    first_data_row = first + 1 if has_header else first
     frame = pl.read_csv(
         path,
         has_header=False,
         separator=separator,
-        skip_lines=(skip_rows or 0) + ends[first + has_header],
-        schema=dict.fromkeys(_names(rows[first] * has_header, width), pl.String),
+        skip_lines=(skip_rows or 0) + lines_before[first_data_row],
+        schema=dict.fromkeys(_names(header, n_columns), pl.String),
         glob=False,
     )
     filled = pl.any_horizontal(pl.all().str.strip_chars_start().str.len_bytes() > 0)
@@ -89,43 +108,44 @@ def _parse(path: Path, lines: list[str], separator: str | None, skip_rows: int |
 
 
 def _first_row(rows: list[list[str]]) -> int:
-    """Past titles and notes, which fill few of the table's columns."""
+    """Return the index of the table's first row, past titles and notes that fill few columns."""
     filled = [sum(map(bool, row)) for row in rows]
-    usual = statistics.median_high(count for count in filled if count)
-    length = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0]
-    for number, row in enumerate(rows):
-        unnamed_index = filled[number] > 0 and not row[0]
-        if 2 * (filled[number] + unnamed_index) > usual and len(row) >= length - (length > 2):
+    usual_filled = statistics.median_high(n_filled for n_filled in filled if n_filled)
+    usual_length = Counter(len(row) for row in rows if any(row)).most_common(1)[0][0]
+    # A header may lack the cell above an index column, or leave it empty.
+    min_length = usual_length - 1 if usual_length > 2 else usual_length
+    for number, (row, n_filled) in enumerate(zip(rows, filled, strict=True)):
+        if n_filled > 0 and not row[0]:
+            n_filled += 1
+        if 2 * n_filled > usual_filled and len(row) >= min_length:
             return number
     return 0
 
 
 def _is_header(first: list[str], body: list[list[str]]) -> bool:
-    """It is data only if it has numbers wherever the rows below have them."""
+    """Tell whether the first row is a header. Data has numbers wherever the rows below do."""
     top = cells.tidy(pl.Series(first, dtype=pl.String))
-    columns = (
-        pl.Series([row[j] for row in body if j < len(row)], dtype=pl.String)
-        for j in range(len(first))
-    )
-    numeric = [
-        2 * cells.is_number(below).sum() > below.count() for below in map(cells.tidy, columns)
-    ]
-    named = [cell for cell, flag in zip(top, numeric, strict=True) if flag and cell is not None]
-    if not named or not cells.is_number(pl.Series(named)).all():
+    headings = []  # the cells at the top of the numeric columns
+    for j, cell in enumerate(top):
+        below = cells.tidy(pl.Series([row[j] for row in body if j < len(row)], dtype=pl.String))
+        if cell is not None and 2 * cells.is_number(below).sum() > below.count():
+            headings.append(cell)
+    if not headings or not cells.is_number(pl.Series(headings)).all():
         return True
     # Except column numbers from 0, as pandas writes them, and runs of years.
-    start = int(named[0]) if named[0].isdecimal() else -1
-    is_run = len(named) > 1 and named == [str(start + step) for step in range(len(named))]
+    start = int(headings[0]) if headings[0].isdecimal() else -1
+    is_run = len(headings) > 1 and headings == [str(start + step) for step in range(len(headings))]
     return is_run and (start == 0 or 1900 <= start <= 2100)
 
 
-def _check_widths(
+def _check_row_lengths(
     above: list[list[str]],
     first: list[str],
     body: list[list[str]],
     has_header: bool,
     separator: str,
 ) -> None:
+    """Raise if the rows above, the first row and the body do not make one clear table."""
     if not body and has_header:
         raise ValueError("The file has a header but no rows.")
     if separator == "," and not has_header and above and len(above[-1]) == 1 and len(first) == 2:
@@ -133,16 +153,17 @@ def _check_widths(
             f"Is {','.join(first)} one number or two? For one column with decimal commas set "
             "--sep ';'. For two columns under a title set --skip-rows."
         )
-    if has_header and (long := next((row for row in body if any(row[len(first) :])), None)):
+    if has_header and (long_row := next((row for row in body if any(row[len(first) :])), None)):
         raise ValueError(
-            f"The header has {len(first)} cells, but the row {separator.join(long)!r} has "
-            f"{len(long)}. Mend the file, or set --sep or --skip-rows."
+            f"The header has {len(first)} cells, but the row {separator.join(long_row)!r} has "
+            f"{len(long_row)}. Mend the file, or set --sep or --skip-rows."
         )
 
 
-def _names(header: list[str], width: int) -> list[str]:
+def _names(header: list[str], n_columns: int) -> list[str]:
+    """Return a distinct name for each column, numbering those that the header does not name."""
     names: list[str] = []
-    for number, given in enumerate(header + [""] * (width - len(header)), 1):
+    for number, given in enumerate(header + [""] * (n_columns - len(header)), 1):
         name = given or f"column {number}"
         while name in names:
             name += f" ({number})"

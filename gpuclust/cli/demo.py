@@ -5,13 +5,15 @@ from time import perf_counter
 import numpy as np
 from sklearn.datasets import load_digits
 
-from gpuclust.cluster.kmeans.estimator import KMeans
+from gpuclust.cluster import KMeans
 
 
 def cluster_digits(backend: str) -> None:
+    """Fit twice, and print the backend, the times and the quality of the clusters."""
     X, digits = load_digits(return_X_y=True)
     print(f"k-means on {len(X):,} handwritten digits of {X.shape[1]} pixels, in 10 clusters")
-    model, seconds = KMeans(10, random_state=0, backend=backend), []
+    model = KMeans(10, random_state=0, backend=backend)
+    seconds = []
     for _ in range(2):
         start = perf_counter()
         model.fit(X.astype(np.float32))
