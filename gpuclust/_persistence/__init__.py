@@ -1,6 +1,7 @@
 """Model files: one ``.npz`` of plain arrays, of which ``header`` is JSON. Opening one runs no code.
 
-The header is ``{"format": "gpuclust", "version": 2, "model": value}``; `values` defines a value.
+The header is ``{"format": "gpuclust", "version": 2, "model": value}``. `values` defines a value,
+`estimators` says what of an estimator is stored, and `format1` migrates the files of 0.1.0.
 """
 
 import os
@@ -11,28 +12,54 @@ from sklearn.base import BaseEstimator
 
 from gpuclust._backend import Array
 from gpuclust._core.files import replacing
+from gpuclust._persistence import format1
 from gpuclust._persistence.archive import MAX_DEPTH, Archive, write_archive
-from gpuclust._persistence.table_model import TableModel
-from gpuclust._persistence.values import decode, encode
+from gpuclust._persistence.values import Decoder, encode
 
 FORMAT_VERSION = 2
+_DECODERS = {1: format1.Format1Decoder, FORMAT_VERSION: Decoder}
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a gpuclust estimator to exactly ``path``. Arrays on a GPU are saved from the host.
+    """Write an estimator's parameters and fitted attributes to a file.
 
-    Whatever `load` could not give back raises TypeError, and nothing is written. The lazy
-    ``labels_`` of a fit on a Dask array are computed.
+    Unlike a pickle, the file opens in every later version of gpuclust, and opening it runs no code.
+    If saving fails, a file that was at ``path`` is left as it was.
+
+    Parameters
+    ----------
+    model : estimator
+        One of gpuclust's, fitted or not. Arrays on a GPU are copied to the host, and the lazy
+        ``labels_`` of a fit on a Dask array are computed.
+    path : str or path-like
+        The file to write. No suffix is added.
+
+    Raises
+    ------
+    TypeError
+        If the model holds something that `load` could not give back, such as a function.
+    ValueError
+        If attributes that were set by hand have shapes that do not fit each other.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import gpuclust
+    >>> model = gpuclust.KMeans(2, random_state=0).fit([[0.0], [1.0], [9.0], [10.0]])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "model.npz")
+    ...     gpuclust.save(model, path)
+    ...     path.exists()
+    True
     """
     if not isinstance(model, BaseEstimator):
         raise TypeError(f"save takes a gpuclust estimator and then a path, not {type(model)}.")
     arrays: dict[str, Array] = {}
     try:
         value = encode(model, arrays, "model")
+        header = {"format": "gpuclust", "version": FORMAT_VERSION, "model": value}
         with replacing(path) as file:
-            write_archive(
-                file, {"format": "gpuclust", "version": FORMAT_VERSION, "model": value}, arrays
-            )
+            write_archive(file, header, arrays)
     except RecursionError as error:
         raise TypeError(
             f"The model holds itself, or nests deeper than the {MAX_DEPTH} levels of a gpuclust "
@@ -41,9 +68,34 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a file from `save`. Its arrays are NumPy's, wherever it was fitted.
+    """Read an estimator from a file that `save` wrote, in this version or an earlier one.
 
-    A damaged, foreign or newer file raises ValueError.
+    Parameters
+    ----------
+    path : str or path-like
+        The file to read.
+
+    Returns
+    -------
+    model : estimator
+        Its arrays are NumPy's, wherever it was fitted.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model, or has a newer format.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import gpuclust
+    >>> model = gpuclust.KMeans(2, random_state=0).fit([[0.0], [1.0], [9.0], [10.0]])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "model.npz")
+    ...     gpuclust.save(model, path)
+    ...     loaded = gpuclust.load(path)
+    >>> loaded.inertia_
+    1.0
     """
     with Path(path).open("rb") as file:
         try:
@@ -53,7 +105,10 @@ def load(path: str | os.PathLike[str]) -> Any:
             if header["format"] != "gpuclust" or type(version) is not int or version < 1:
                 raise ValueError("its header has no known format and version")
             if version <= FORMAT_VERSION:
-                return _upgraded(decode(header["model"], archive), version)
+                model = _DECODERS[version](archive).decode(header["model"])
+                if not isinstance(model, BaseEstimator):
+                    raise ValueError("it holds no estimator")
+                return model
         except (ImportError, MemoryError):
             raise  # a sound model that needs pandas, or more room
         except Exception as error:  # the parsers of zip, npy and JSON raise a dozen kinds
@@ -64,13 +119,3 @@ def load(path: str | os.PathLike[str]) -> Any:
         f"{path} has format {version}, but this gpuclust reads up to {FORMAT_VERSION}. "
         "Upgrade gpuclust."
     )
-
-
-def _upgraded(model: Any, version: int) -> Any:
-    if not isinstance(model, BaseEstimator):
-        raise ValueError("it holds no estimator")
-    if version == 1 and isinstance(model, TableModel) and hasattr(model, "rows_"):
-        # Every training row was a prototype.
-        model.prototypes_ = model.rows_
-        model.prototype_labels_ = None if model.rows_ is None else model.estimator_.labels_
-    return model

@@ -23,12 +23,15 @@ _NPY_HEADERS = {
 
 
 def write_archive(file: BinaryIO, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    """Write the arrays, and the header as one more array of JSON text."""
     text = json.dumps(header).encode()
     _check_depth(text)
     np.savez(file, allow_pickle=False, **arrays, header=np.frombuffer(text, np.uint8))
 
 
 class Archive:
+    """An open model file, whose arrays are checked as they are read."""
+
     def __init__(self, file: BinaryIO) -> None:
         max_bytes = file.seek(0, os.SEEK_END) + MAX_INFLATION_BYTES
         self._zip = zipfile.ZipFile(file)
@@ -38,12 +41,13 @@ class Archive:
         self._unread = {member.filename: member for member in members}
 
     def read_header(self) -> Any:
+        """Return the parsed JSON of the header."""
         text = self.read_array("header").tobytes()
         _check_depth(text)
         return json.loads(text.decode())
 
     def read_array(self, name: str) -> Array:
-        """Each can be read once, so that references cannot multiply it."""
+        """Return an array. Each can be read once, so that references cannot multiply it."""
         member = self._unread.pop(f"{name}.npy", None)
         if member is None:
             raise ValueError(f"its array {name!r} is missing, or is used twice")
@@ -65,7 +69,7 @@ class Archive:
 
 
 def _check_depth(text: bytes) -> None:
-    """Before it is parsed, which is recursive."""
+    """Raise if JSON text nests too deeply for the parser, which is recursive."""
     outside_strings = b"".join(re.sub(rb"\\.", b"", text).split(b'"')[::2])
     brackets = re.sub(rb"[^][{}]+", b"", outside_strings)
     depths = accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)

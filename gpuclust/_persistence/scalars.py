@@ -13,12 +13,14 @@ import numpy as np
 
 
 class Scalar(NamedTuple):
+    """How a value is taken apart into JSON values, and built from them again."""
+
     fields: Callable[[Any], list[Any]]
     build: Callable[..., Any]
 
 
 def type_name(value: Any) -> str:
-    """Its key in `SCALARS`. Going by name spares importing pandas."""
+    """Return the value's key in `SCALARS`. Going by name spares importing pandas."""
     return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
 
 
@@ -27,7 +29,7 @@ def _pandas() -> Any:
 
 
 def _moment_fields(moment: Any) -> list[Any]:
-    """With the name of its zone, as zoneinfo or pytz keeps it. Any other becomes its offset."""
+    """Return the ISO text, and the name of a zoneinfo or pytz zone. Any other is its offset."""
     zone = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
     return [moment.isoformat(), zone]
 

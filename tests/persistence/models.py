@@ -28,7 +28,7 @@ def _table_model():
     return model
 
 
-# How each is made, and what shows that it is whole.
+# For each class, a function that makes a fitted model, and one that uses all of its state.
 MODELS = {
     "KMeans": (lambda: g.KMeans(2, init=X[:2]).fit(FRAME), lambda m: m.transform(FRAME)),
     "MiniBatchKMeans": (

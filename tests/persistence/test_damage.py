@@ -13,10 +13,17 @@ from hypothesis import strategies as st
 from sklearn.base import BaseEstimator
 
 from gpuclust import load, save
-from tests.persistence.models import MODELS, X
+from tests.persistence.models import X
 
-FILES = [Path(__file__).with_name("format-1") / f"{name}.npz" for name in MODELS]
-KMEANS = {"estimator": ["KMeans", {}]}
+FILES = sorted(Path(__file__).parent.glob("format-*/[A-Z]*.npz"))
+
+
+def estimator(class_name, params=None, fitted=None):
+    content = {"class": class_name, "params": params or {}, "fitted": fitted or {}, "output": None}
+    return {"estimator": content}
+
+
+KMEANS = estimator("KMeans")
 TAGS = ["array", "estimator", "record", "scalar", "tuple", "dict", "sparse", "objects", "generator"]
 
 
@@ -36,7 +43,11 @@ def write(path, header, members=None, compression=zipfile.ZIP_STORED):
 
 
 def holding(value):
-    return {"format": "gpuclust", "version": 1, "model": {"estimator": ["KMeans", {"init": value}]}}
+    return {"format": "gpuclust", "version": 2, "model": estimator("KMeans", {"init": value})}
+
+
+def in_format_1(class_name, attributes):
+    return {"format": "gpuclust", "version": 1, "model": {"estimator": [class_name, attributes]}}
 
 
 def members_of(path):
@@ -45,7 +56,7 @@ def members_of(path):
 
 
 def opened(path):
-    """The model, or the error."""
+    """Return the model or the error, and check that loading took little memory."""
     tracemalloc.start()
     try:
         return load(path)
@@ -113,8 +124,11 @@ DAMAGE = {
     "format 99.*Upgrade": (holding(0) | {"version": 99}, b""),
     "no known format": (holding(0) | {"version": "1"}, b""),
     "no estimator": (holding(0) | {"model": [KMEANS]}, b""),
-    "'show_config' with": (holding({"estimator": ["show_config", {}]}), b""),
-    "'KMeans' with": (holding({"estimator": ["KMeans", {"predict": 1}]}), b""),
+    "'show_config' is not": (holding(estimator("show_config")), b""),
+    "no fitted attribute 'predict'": (holding(estimator("KMeans", fitted={"predict": 1})), b""),
+    "unexpected keyword": (holding(estimator("KMeans", {"predict": 1})), b""),
+    "'show_config' with": (in_format_1("show_config", {}), b""),
+    "'KMeans' with": (in_format_1("KMeans", {"predict": 1}), b""),
     "deeper than 64": ("[" * 20_000, b""),
     "is a pickle": (ARRAY, npy((1,), "|O", bytes(8))),
     "the size": (ARRAY, npy((10**9,))),
