@@ -10,10 +10,11 @@ from numbers import Integral
 from typing import Annotated, Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust._backend import BACKENDS, Array, Device, require_memory
+from gpuclust._core.estimator import Estimator
 from gpuclust._core.validation import Seed, as_generator, check_integer, check_option
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust.cluster.kmeans.estimator import KMeans
@@ -26,7 +27,7 @@ _SWEPT_ROWS = 2000
 _MOST_INDICATORS = 64  # for one column, so that a column of names cannot make an n x n table
 
 
-class VDMEncoder(TransformerMixin, BaseEstimator):
+class VDMEncoder(TransformerMixin, Estimator):
     """Turn a table of nominal and continuous columns into numbers that any estimator can use.
 
     Each nominal column becomes one column for each group, holding P(group | category). Missing
