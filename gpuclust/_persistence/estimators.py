@@ -7,8 +7,7 @@ between them, each a name, a name ``+ 1`` or a number, and alternatives with ``o
 
 import inspect
 from collections.abc import Iterator
-from functools import cache
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -38,22 +37,20 @@ def estimator_class(name: str) -> Any:
     return found if isinstance(found, type) and issubclass(found, BaseEstimator) else None
 
 
-@cache
 def declared_attributes(cls: type) -> dict[str, str | None]:
     """Return the class's fitted attributes, each with the pattern of its shape, if it has one."""
     declared = {}
     for base in reversed(cls.__mro__):
         for name, annotation in inspect.get_annotations(base).items():
             if name.endswith("_") and not name.startswith("_"):
-                has_pattern = get_origin(annotation) is Annotated
-                declared[name] = get_args(annotation)[1] if has_pattern else None
+                declared[name] = getattr(annotation, "__metadata__", [None])[0]  # of Annotated
     return declared
 
 
 def to_stored(model: Any) -> StoredEstimator:
     """Return what a file stores of the model, and warn of any public attribute that it does not."""
     cls = type(model)
-    attributes = vars(model)
+    attributes = model.__getstate__()  # computes lazy labels, whose length may be unknown
     params = model.get_params(deep=False)
     fitted = {name: attributes[name] for name in declared_attributes(cls) if name in attributes}
     for name in sorted(attributes.keys() - params.keys() - fitted.keys()):

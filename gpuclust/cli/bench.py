@@ -4,6 +4,7 @@ The repository's ``benchmarks/`` compares with other libraries, and times with `
 """
 
 import json
+import math
 import os
 import statistics
 import time
@@ -137,6 +138,11 @@ def _fit(class_name: str, **params: Any) -> Callable[[Array, int, str], Any]:
     return run
 
 
+def _square_som(X: Array, n_clusters: int, backend: str) -> Any:
+    side = math.isqrt(n_clusters)
+    return gpuclust.SelfOrganizingMap((side, side), random_state=0, backend=backend).fit(X)
+
+
 def _silhouette(X: Array, n_clusters: int, backend: str) -> Any:
     labels = np.arange(X.shape[0]) % n_clusters
     return gpuclust.metrics.silhouette_score(X, labels, backend=backend)
@@ -148,7 +154,7 @@ JOBS = (
     Job("fuzzy", _fit("FuzzyCMeans"), 200_000, 16, 32),
     Job("gmm", _fit("GaussianMixture"), 200_000, 16, 32),
     Job("gmm-diag", _fit("GaussianMixture", covariance_type="diag"), 200_000, 64, 64),
-    Job("som", _fit("SelfOrganizingMap"), 50_000, 32, 400),
+    Job("som", _square_som, 50_000, 32, 400),
     Job("spectral", _fit("SpectralClustering", affinity="rbf"), 8000, 16, 8),
     Job("ward", _fit("AgglomerativeClustering"), 20_000, 16, 16),
     Job("pca", _fit("PCA"), 500_000, 128, 10),

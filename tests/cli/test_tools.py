@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 from typer.testing import CliRunner
 
+from gpuclust._backend import gpu
 from gpuclust.cli import app, bench
 
 
@@ -46,6 +47,17 @@ def test_bench_writes_what_it_prints(tmp_path):
 @pytest.mark.usefixtures("brief_timing")
 def test_bench_runs_only_the_jobs_that_are_named():
     assert re.findall(r"\| (\S+) 100 x", run("bench", "--only", "pca|ward")) == ["ward", "pca"]
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("brief_timing")
+def test_bench_compares_a_gpu_with_the_cpu(monkeypatch):
+    if reason := gpu.why_unavailable():
+        pytest.skip(reason)
+    monkeypatch.setattr(gpu, "has_triton", lambda: False)
+    output = run("bench")
+    assert len(re.findall(r"ms \| [\d.]+x \|", output)) == 10
+    assert "speedup" in output.splitlines()[-1]
 
 
 @pytest.mark.parametrize("args", [["bench", "--only", "nothing"], ["demo", "--backend", "tpu"]])

@@ -49,6 +49,13 @@ def test_a_model_from_a_device_opens_on_the_host(backend, tmp_path):
     assert_array_equal(model.predict(X), model.labels_)
 
 
+def test_lazy_labels_of_unknown_length_are_computed(tmp_path):
+    lazy = pytest.importorskip("dask.array").from_array(X, chunks=(10, -1))
+    save(KMeans(2, random_state=0).fit(lazy[lazy[:, 1] > 0]), tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    assert_array_equal(model.labels_, model.predict(X[X[:, 1] > 0]))
+
+
 DAYS = pd.to_datetime(["2024-03-31 00:30", "2024-10-27 00:30", "2024-10-27 01:30"])
 IN_PARIS = DAYS.tz_localize("UTC").tz_convert("Europe/Paris")
 CATEGORIES = {
