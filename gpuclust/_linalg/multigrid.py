@@ -14,75 +14,91 @@ from gpuclust._backend import Array, serial_blas
 from gpuclust._linalg.spanning_tree import pointer_components
 from gpuclust._ops.sparse_product import sparse_product
 
-_COARSEST = 300
+Solver = Callable[[Array], Array]  # from (n_nodes, n_vectors) residuals to corrections
+
+# These change only speed: the eigensolver meets the same tolerance with any preconditioner.
+_MAX_COARSEST_NODES = 300  # such a graph's Laplacian is inverted outright
 _SHIFT = 1e-9  # of the degrees; keeps the Laplacian invertible
-_DAMPING = 0.8
-# Flat aggregates overstate the energy of a smooth vector, and so understate its correction.
-_BOOST = 1.6
+_JACOBI_DAMPING = 0.8
+# Piecewise constant vectors overstate the energy of a smooth one, and so understate its correction.
+_OVERCORRECTION = 1.6
 # The first graph with this fraction of the edges is solved twice, which saves about a quarter of
 # the eigensolver's steps in two dimensions. Repeating on still coarser graphs saves no more time.
-_REPEAT_FRACTION = 1 / 3
-_LEAST_REPEATED = 15_000  # nodes; a smaller graph has too few levels below it to gain
+_K_CYCLE_FRACTION = 1 / 3
+_MIN_K_CYCLE_NODES = 15_000  # a smaller graph has too few levels below it to gain
 
 
-def preconditioner(graph: Array, degrees: Array) -> Callable[[Array], Array]:
-    """About (I - D^-1/2 W D^-1/2)^-1, for a graph W with no loops and positive degrees."""
-    return _cycle(graph, _SHIFT * degrees, np.sqrt(degrees), _REPEAT_FRACTION * graph.nnz)
+def preconditioner(graph: Array, degrees: Array) -> Solver:
+    """Return about (I - D^-1/2 W D^-1/2)^-1, for a graph W with no loops and positive degrees."""
+    return _cycle(graph, _SHIFT * degrees, np.sqrt(degrees), _K_CYCLE_FRACTION * graph.nnz)
 
 
 def scaled(graph: Array, left: Array, right: Array, diagonal: Array | None = None) -> Array:
-    """``diag(left) @ graph @ diag(right) + diag(diagonal)``, in CSR form."""
+    """Return ``diag(left) @ graph @ diag(right) + diag(diagonal)``, in CSR form."""
     values = graph.data * np.repeat(left, np.diff(graph.indptr)) * right[graph.indices]
     result = csr_array((values, graph.indices, graph.indptr), shape=graph.shape)
     return result if diagonal is None else result + diags_array(diagonal, format="csr")
 
 
-def _cycle(
-    graph: Array, shifts: Array, scales: Array, repeat_below: float
-) -> Callable[[Array], Array]:
-    """About ``scales (L + shifts)^-1 scales``: a Jacobi step, the coarser graph, and another.
+def _cycle(graph: Array, shifts: Array, scales: Array, k_cycle_edges: float) -> Solver:
+    """Return about S (L + diag(shifts))^-1 S, for the graph's Laplacian L and S = diag(scales).
 
-    The first coarser graph with fewer than ``repeat_below`` edges is solved twice.
+    That is a Jacobi step, a correction from the coarser graph, and another Jacobi step, multiplied
+    out into three sparse matrices. The first coarser graph with fewer than ``k_cycle_edges`` edges
+    is solved twice.
     """
     diagonal = graph.sum(axis=1) + shifts
-    if graph.shape[0] <= _COARSEST:
-        roots = np.sqrt(diagonal)
-        with serial_blas():
-            inverse = np.linalg.inv(np.eye(len(roots)) - graph.toarray() / np.outer(roots, roots))
-        inverse *= np.outer(scales / roots, scales / roots)
-        return lambda residuals: inverse @ residuals
+    if graph.shape[0] <= _MAX_COARSEST_NODES:
+        return _exact_solver(graph, diagonal, scales)
 
-    step = _DAMPING / diagonal
-    smoothing = scaled(graph, step * scales, np.ones_like(step), (1 - _DAMPING) * scales)
-    both_steps = scaled(graph, step * scales, step * scales, (2 - _DAMPING) * step * scales**2)
+    step = _JACOBI_DAMPING / diagonal
+    scaled_step = step * scales
+    two_jacobi_steps = scaled(
+        graph, scaled_step, scaled_step, (2 - _JACOBI_DAMPING) * step * scales**2
+    )
     if not graph.nnz:
-        return lambda residuals: sparse_product(residuals, both_steps)
+        return lambda residuals: sparse_product(residuals, two_jacobi_steps)
 
-    members = _aggregates(graph)
-    coarse = members.T.tocsr() @ (graph @ members)
-    coarse = coarse - diags_array(coarse.diagonal())
-    up = smoothing @ members
-    down = (_BOOST * up.T).tocsr()
-    coarse_shifts = members.T @ shifts
-    repeats = coarse.nnz < repeat_below and coarse.shape[0] >= _LEAST_REPEATED
-    solve = _cycle(coarse, coarse_shifts, np.ones(coarse.shape[0]), 0 if repeats else repeat_below)
-    if repeats:
-        laplacian = diags_array(coarse.sum(axis=1) + coarse_shifts, format="csr") - coarse
-        solve = partial(_two_conjugate_gradient_steps, laplacian, solve)
+    aggregation = _aggregation(graph)
+    smoother = scaled(graph, scaled_step, np.ones_like(step), (1 - _JACOBI_DAMPING) * scales)
+    prolongation = smoother @ aggregation
+    restriction = (_OVERCORRECTION * prolongation.T).tocsr()
+    solve_coarse = _coarse_solver(graph, shifts, aggregation, k_cycle_edges)
 
-    def apply(residuals: Array) -> Array:
+    def solve(residuals: Array) -> Array:
         residuals = np.ascontiguousarray(residuals)
-        result = sparse_product(solve(sparse_product(residuals, down)), up)
-        result += sparse_product(residuals, both_steps)
-        return result
+        coarse_corrections = solve_coarse(sparse_product(residuals, restriction))
+        corrections = sparse_product(coarse_corrections, prolongation)
+        corrections += sparse_product(residuals, two_jacobi_steps)
+        return corrections
 
-    return apply
+    return solve
 
 
-def _two_conjugate_gradient_steps(
-    matrix: Array, precondition: Callable[[Array], Array], residuals: Array
-) -> Array:
-    """About ``matrix^-1 residuals``. This makes a K-cycle (Notay and Vassilevski, 2008)."""
+def _exact_solver(graph: Array, diagonal: Array, scales: Array) -> Solver:
+    """Return S (diag(diagonal) - graph)^-1 S, for S = diag(scales), by a dense inverse."""
+    roots = np.sqrt(diagonal)
+    with serial_blas():
+        inverse = np.linalg.inv(np.eye(len(roots)) - graph.toarray() / np.outer(roots, roots))
+    inverse *= np.outer(scales / roots, scales / roots)
+    return lambda residuals: inverse @ residuals
+
+
+def _coarse_solver(graph: Array, shifts: Array, aggregation: Array, k_cycle_edges: float) -> Solver:
+    """Return about the inverse of the shifted Laplacian of the graph between the aggregates."""
+    coarse = aggregation.T.tocsr() @ (graph @ aggregation)
+    coarse = coarse - diags_array(coarse.diagonal())
+    shifts = aggregation.T @ shifts
+    scales = np.ones(coarse.shape[0])
+    if coarse.nnz >= k_cycle_edges or coarse.shape[0] < _MIN_K_CYCLE_NODES:
+        return _cycle(coarse, shifts, scales, k_cycle_edges)
+    laplacian = diags_array(coarse.sum(axis=1) + shifts, format="csr") - coarse
+    v_cycle = _cycle(coarse, shifts, scales, k_cycle_edges=0)
+    return partial(_two_conjugate_gradient_steps, laplacian, v_cycle)
+
+
+def _two_conjugate_gradient_steps(matrix: Array, precondition: Solver, residuals: Array) -> Array:
+    """Return about ``matrix^-1 residuals``. This makes a K-cycle (Notay and Vassilevski, 2008)."""
     first = precondition(residuals)
     image = sparse_product(first, matrix)
     length = _step_lengths(first, image, residuals)
@@ -94,24 +110,27 @@ def _two_conjugate_gradient_steps(
 
 
 def _step_lengths(directions: Array, images: Array, residuals: Array) -> Array:
-    """For each column, d.r / d.Ad; or 0 where the direction has no energy."""
+    """Return d.r / d.Ad for each column, or 0 where the direction has no energy."""
     energies = np.einsum("ij,ij->j", directions, images)
     return np.einsum("ij,ij->j", directions, residuals) / np.where(energies > 0, energies, np.inf)
 
 
-def _aggregates(graph: Array) -> Array:
-    """Each node joins its most strongly tied neighbour. Gives the (nodes, aggregates) members."""
-    count, sizes = graph.shape[0], np.diff(graph.indptr)
-    degrees = graph.sum(axis=1)
+def _aggregation(graph: Array) -> Array:
+    """Join each node to its strongest neighbour. Return the (n_nodes, n_aggregates) indicators."""
+    n_nodes = graph.shape[0]
+    n_edges = np.diff(graph.indptr)
     # The jitter keeps ties from lining all nodes up in one aggregate.
-    pulls = np.random.default_rng(0).uniform(0.9, 1, count) / np.sqrt(np.maximum(degrees, 1e-300))
-    strengths, rows = graph.data * pulls[graph.indices], np.repeat(np.arange(count), sizes)
-    most, targets = np.zeros(count), np.arange(count)
-    most[sizes > 0] = np.maximum.reduceat(strengths, graph.indptr[:-1][sizes > 0])
-    strongest = np.flatnonzero(strengths == most[rows])
-    targets[rows[strongest]] = graph.indices[strongest]
+    jitter = np.random.default_rng(0).uniform(0.9, 1, n_nodes)
+    node_factors = jitter / np.sqrt(np.maximum(graph.sum(axis=1), 1e-300))
+    strengths = graph.data * node_factors[graph.indices]
+    sources = np.repeat(np.arange(n_nodes), n_edges)
+
+    max_strengths = np.zeros(n_nodes)
+    max_strengths[n_edges > 0] = np.maximum.reduceat(strengths, graph.indptr[:-1][n_edges > 0])
+    strongest = np.flatnonzero(strengths == max_strengths[sources])
+    targets = np.arange(n_nodes)
+    targets[sources[strongest]] = graph.indices[strongest]
+
     n_aggregates, labels = pointer_components(targets)
-    return csr_array(
-        (np.ones(count), labels, np.arange(count + 1, dtype=labels.dtype)),
-        shape=(count, n_aggregates),
-    )
+    indptr = np.arange(n_nodes + 1, dtype=labels.dtype)
+    return csr_array((np.ones(n_nodes), labels, indptr), shape=(n_nodes, n_aggregates))

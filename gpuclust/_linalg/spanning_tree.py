@@ -1,6 +1,10 @@
-"""The minimum spanning tree by Boruvka's rounds: each group takes its cheapest edge outward."""
+"""The minimum spanning tree of a set of rows, by Boruvka's algorithm.
 
-from typing import Any
+In each round every group of rows takes its cheapest edge to another group, and the groups that
+those edges connect become one. That at least halves their number.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,54 +13,94 @@ from scipy.sparse.csgraph import connected_components
 from gpuclust._backend import Array
 from gpuclust._core.iteration import Progress, silent
 from gpuclust._ops.distances import Metric
-from gpuclust._ops.neighbours import Rules, neighbours
-from gpuclust.cluster.hierarchy.rules import Merges
+from gpuclust._ops.neighbours import NeighbourCache, Rules, neighbours
 
-_SCOUTS = 32  # one row in this many searches first, to give its group a cost to beat
+# These change only speed.
+_SAMPLE_STRIDE = 32  # one row in this many searches first, to give its group a cost to beat
+_MIN_SAMPLED_GROUP = 4 * _SAMPLE_STRIDE  # the mean size of groups from which that pays
 
 
-def spanning_edges(
-    X: Array, metric: Metric, groups: Array, progress: Progress = silent
-) -> list[Merges]:
-    """Edges that join the ``groups``, numbered from 0. Among tied ones, some may close a cycle."""
-    memory: dict[str, Any] = {}
-    # A row's nearest outsider stays so until it joins the group; its cost is then a lower bound.
-    partners, costs = np.arange(len(groups)), np.zeros(len(groups))
-    edges, count = [], groups.max() + 1
-    while count > 1:
-        known = groups[partners] != groups
-        best = np.full(count, np.inf)
-        np.minimum.at(best, groups[known], costs[known])
-        scouts = (
-            [np.flatnonzero(best[groups] == np.inf)[::_SCOUTS]]
-            if 4 * _SCOUTS * count < len(groups)
-            else []
-        )
-        for queries in [*scouts, None]:
-            limits = best[groups]
-            queries = np.flatnonzero(~known & (costs < limits)) if queries is None else queries
-            if len(queries):
-                found = neighbours(X, queries, 1, Rules(metric, None, groups, limits), memory)
-                indexes, values = found[0][:, 0], found[1][:, 0]
-                known[queries], partners[queries] = (
-                    indexes >= 0,
-                    np.where(indexes < 0, queries, indexes),
-                )
-                costs[queries] = np.where(indexes < 0, limits[queries], values)
-                np.minimum.at(best, groups[queries], values)
+class Edges(NamedTuple):
+    """Weighted edges between rows, as host arrays of shape (n_edges,)."""
 
-        winners, chosen = np.flatnonzero(known & (costs == best[groups])), np.empty(count, np.int64)
-        chosen[groups[winners]] = winners
-        edges.append(Merges(chosen, partners[chosen], best))
-        progress(best.max())
-        count, joined = pointer_components(groups[partners[chosen]])
-        groups = joined[groups]
-    return edges
+    firsts: Array
+    seconds: Array
+    costs: Array
+
+    @classmethod
+    def concatenate(cls, parts: "list[Edges]") -> "Edges":
+        """Return all the edges of ``parts``, of which there may be none."""
+        empty = cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        return cls(*map(np.concatenate, zip(empty, *parts, strict=True)))
+
+    def renumbered(self, numbers: Array) -> "Edges":
+        """Return the same edges with each end i called ``numbers[i]``."""
+        return Edges(numbers[self.firsts], numbers[self.seconds], self.costs)
+
+
+def spanning_edges(X: Array, metric: Metric, groups: Array, progress: Progress = silent) -> Edges:
+    """Return the edges of a minimum spanning tree over ``groups`` of rows, numbered from 0.
+
+    Some edges come twice, and tied ones may close a cycle, so the caller must skip those.
+    """
+    search = _OutsiderSearch(X, metric)
+    rounds = []
+    n_groups = groups.max() + 1
+    while n_groups > 1:
+        edges = search.cheapest_edges(groups, n_groups)
+        rounds.append(edges)
+        progress(edges.costs.max())
+        n_groups, new_numbers = pointer_components(groups[edges.seconds])
+        groups = new_numbers[groups]
+    return Edges.concatenate(rounds)
 
 
 def pointer_components(targets: Array) -> tuple[int, Array]:
-    """The components of the graph in which node i points to ``targets[i]``: count and numbers."""
-    count = len(targets)
-    graph = csr_array((np.ones(count), targets, np.arange(count + 1)), shape=(count, count))
-    found: tuple[int, Array] = connected_components(graph, directed=False)
-    return found
+    """Return the count and labels of the components in which node i is joined to ``targets[i]``."""
+    n_nodes = len(targets)
+    graph = csr_array((np.ones(n_nodes), targets, np.arange(n_nodes + 1)), shape=(n_nodes, n_nodes))
+    n_components, labels = connected_components(graph, directed=False)
+    return n_components, labels
+
+
+class _OutsiderSearch:
+    """Each row's nearest row outside its group, remembered from round to round.
+
+    That row stays the nearest until it joins the group. Its cost is then a lower bound, which often
+    shows that the row cannot have its group's cheapest edge, and so spares a search.
+    """
+
+    def __init__(self, X: Array, metric: Metric) -> None:
+        self.X = X
+        self.metric = metric
+        self.cache = NeighbourCache()
+        self.partners = np.arange(X.shape[0])  # a row of the same group, if none is known
+        self.costs = np.zeros(X.shape[0])
+
+    def cheapest_edges(self, groups: Array, n_groups: int) -> Edges:
+        """Return each group's cheapest edge to another, in the order of the groups."""
+        is_known = groups[self.partners] != groups
+        group_costs = np.full(n_groups, np.inf)
+        np.minimum.at(group_costs, groups[is_known], self.costs[is_known])
+
+        def search(queries: Array) -> None:
+            if not len(queries):
+                return
+            limits = group_costs[groups]
+            rules = Rules(self.metric, groups=groups, limits=limits)
+            indexes, costs = neighbours(self.X, queries, 1, rules, self.cache)
+            indexes, costs = indexes[:, 0], costs[:, 0]
+            is_found = indexes >= 0
+            is_known[queries] = is_found
+            self.partners[queries] = np.where(is_found, indexes, queries)
+            self.costs[queries] = np.where(is_found, costs, limits[queries])
+            np.minimum.at(group_costs, groups[queries], costs)
+
+        if _MIN_SAMPLED_GROUP * n_groups < len(groups):
+            search(np.flatnonzero(group_costs[groups] == np.inf)[::_SAMPLE_STRIDE])
+        search(np.flatnonzero(~is_known & (self.costs < group_costs[groups])))
+
+        cheapest_rows = np.flatnonzero(is_known & (self.costs == group_costs[groups]))
+        chosen = np.empty(n_groups, np.int64)
+        chosen[groups[cheapest_rows]] = cheapest_rows
+        return Edges(chosen, self.partners[chosen], group_costs)

@@ -8,28 +8,42 @@ from gpuclust._backend import Array, chunks, row_chunks, to_host
 
 
 class Distinct(NamedTuple):
-    """On the host."""
+    """The sets of equal rows in a table, as indexes on the host."""
 
-    rows: Array  # the first of each set of equal rows, ascending
-    inverse: Array  # for every row, its place in `rows`
+    rows: Array  # (n_distinct,): the first of each set, ascending
+    inverse: Array  # (n_samples,): for every row, the place of its set in `rows`
 
 
 def distinct_rows(X: Array) -> Distinct:
-    """Only rows that share a hash of their bits are compared."""
+    """Return the sets of equal rows of X. Only rows that share a hash are compared."""
     rows = np.ascontiguousarray(to_host(X))
-    multipliers = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
+    indexes = np.arange(len(rows))
+    first = _first_occurrences(_hashes(rows))
+    copies = np.flatnonzero(first != indexes)
+    for part in chunks(len(copies), X.shape[1], rows):
+        candidates = copies[part]
+        collisions = candidates[np.any(rows[candidates] != rows[first[candidates]], axis=1)]
+        first[collisions] = collisions
+    is_first = first == indexes
+    return Distinct(np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first])
+
+
+def _hashes(rows: Array) -> Array:
+    """Return a 64-bit hash of the bits of each row."""
+    rng = np.random.default_rng(0)
+    odd_multipliers = rng.integers(2**63, size=rows.shape[1], dtype=np.uint64) * 2 + 1
     hashes = np.empty(len(rows), np.uint64)
     for part in row_chunks(rows):
         bits = (rows[part] + 0.0).view(f"u{rows.itemsize}").astype(np.uint64)  # -0.0 + 0.0 is 0.0
-        hashes[part] = (bits ^ (bits >> 29)) @ multipliers
+        hashes[part] = (bits ^ (bits >> 29)) @ odd_multipliers
+    return hashes
 
-    order = np.argsort(hashes)
-    starts = np.flatnonzero(np.r_[True, np.diff(hashes[order]) != 0])
+
+def _first_occurrences(values: Array) -> Array:
+    """Return, for each value, the lowest index at which it occurs."""
+    order = np.argsort(values)
+    run_starts = np.flatnonzero(np.r_[True, np.diff(values[order]) != 0])
+    run_lengths = np.diff(run_starts, append=len(order))
     first = np.empty_like(order)
-    first[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
-    copies = np.flatnonzero(first != np.arange(len(rows)))
-    for part in chunks(len(copies), X.shape[1], rows):
-        collisions = copies[part][np.any(rows[copies[part]] != rows[first[copies[part]]], axis=1)]
-        first[collisions] = collisions
-    is_first = first == np.arange(len(rows))
-    return Distinct(np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first])
+    first[order] = np.repeat(np.minimum.reduceat(order, run_starts), run_lengths)
+    return first

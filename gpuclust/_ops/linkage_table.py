@@ -1,5 +1,6 @@
 """Merging clusters in a stored table of the distances between them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,66 +8,87 @@ import numpy as np
 
 from gpuclust._backend import Array, chunks, constant, namespace, require_memory, to_host
 from gpuclust._kernels import cpu
-from gpuclust._kernels.pairing import BLEND, GREATEST, LEAST, Pairing, Triangle
+from gpuclust._kernels.linkage import LanceWilliamsUpdate, MergeTerms, Pairing, Triangle
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.dispatch import operation
 
-__all__ = ["BLEND", "GREATEST", "LEAST", "Pairing", "Triangle", "merge_in_table", "triangle_of"]
+__all__ = ["Pairing", "Triangle", "build_triangle", "merge_in_table"]
 
-_LEAST_ROWS = 128
+# This changes only speed.
+_MIN_BLOCK_ROWS = 128
+
 _ADVICE = 'The "ward", "single", "centroid" and "median" linkages of the rows need no table.'
 
 
-def triangle_of(block: Callable[[slice], Array], count: int, dtype: Any, like: Array) -> Triangle:
-    """From ``block(part)``, which is ``table[part, : part.stop]``."""
-    xp, parts = namespace(like), list(chunks(count, 8 * count, like, _LEAST_ROWS))
-    widths = np.concatenate([np.full(part.stop - part.start, part.stop) for part in parts])
-    ends = np.cumsum(widths)
-    what = f"Half a table of {count:,} x {count:,} values"
-    require_memory(int(ends[-1]) * xp.finfo(dtype).bits // 8, like, what, _ADVICE)
-    table = Triangle(xp.empty(int(ends[-1]), dtype=dtype, device=like.device), ends - widths)
+def build_triangle(
+    block: Callable[[slice], Array], n_clusters: int, dtype: Any, like: Array
+) -> Triangle:
+    """Store half of a symmetric table on the device of ``like``, or refuse if it cannot fit.
+
+    ``block(part)`` returns ``table[part, : part.stop]``.
+    """
+    xp = namespace(like)
+    parts = list(chunks(n_clusters, 8 * n_clusters, like, _MIN_BLOCK_ROWS))
+    row_lengths = np.concatenate([np.full(part.stop - part.start, part.stop) for part in parts])
+    row_ends = np.cumsum(row_lengths)
+    row_starts = row_ends - row_lengths
+    n_cells = int(row_ends[-1])
+    what = f"Half a table of {n_clusters:,} x {n_clusters:,} values"
+    require_memory(n_cells * xp.finfo(dtype).bits // 8, like, what, _ADVICE)
+    cells = xp.empty(n_cells, dtype=dtype, device=like.device)
 
     def fill(part: slice) -> None:
-        own = slice(int(table.lines[part.start]), int(ends[part.stop - 1]))
-        table.cells[own] = xp.reshape(block(part), (-1,))
+        start, stop = int(row_starts[part.start]), int(row_ends[part.stop - 1])
+        cells[start:stop] = xp.reshape(block(part), (-1,))
 
     each_chunk(fill, parts, like)
-    return table
+    return Triangle(cells, row_starts)
 
 
-@operation(
-    cpu=lambda: cpu.linkage_table.merge_in_table,
-    work=lambda cells, *_: cells.size,
-)
-def merge_in_table(cells: Array, lines: Array, pairing: Pairing, rule: int) -> tuple[Any, ...]:
-    """Combine the distances of merged clusters by ``rule``. The given `Triangle` is spoilt.
+def _work(cells: Array, row_starts: Array, pairing: Pairing, update: LanceWilliamsUpdate) -> float:
+    """Return the size of a job. No size suffices for an update that the kernel does not know."""
+    return -math.inf if update.compiled_as is None else int(cells.size)
 
-    Gives the new one; and, on the host, each cluster's nearest other and the distance to it.
+
+@operation(cpu=lambda: cpu.linkage_table.merge_in_table, work=_work)
+def merge_in_table(
+    cells: Array, row_starts: Array, pairing: Pairing, update: LanceWilliamsUpdate
+) -> tuple[Triangle, Array, Array]:
+    """Make the merges of ``pairing`` in a `Triangle`, which may be overwritten.
+
+    Returns the new triangle and, on the host, each cluster's nearest other and the distance to it.
+    The update must need nothing of a merge but its fraction.
     """
-    xp, before, after = namespace(cells), len(lines), len(pairing.kept)
-    absorbed, shares = np.arange(before), np.zeros(before)
-    absorbed[pairing.firsts], shares[pairing.firsts] = pairing.seconds, pairing.shares
-    kept, absorbed = constant(pairing.kept, cells), constant(absorbed[pairing.kept], cells)
-    shares, starts = constant(shares[pairing.kept], cells, cells.dtype), constant(lines, cells)
-    columns, found = xp.arange(before, device=cells.device), {}
+    xp = namespace(cells)
+    n_before, n_after = len(row_starts), len(pairing.kept)
+    # A cluster that is in no pair merges with itself, which changes none of its distances.
+    absorbed = np.arange(n_before)
+    absorbed[pairing.firsts] = pairing.seconds
+    fractions = np.zeros(n_before)
+    fractions[pairing.firsts] = pairing.fractions
 
-    def whole_rows(numbers: Array) -> Array:
-        own = xp.take(starts, numbers)[:, None] + columns
-        places = xp.where(columns <= numbers[:, None], own, starts + numbers[:, None])
+    kept = constant(pairing.kept, cells)
+    absorbed = constant(absorbed[pairing.kept], cells)
+    fractions = constant(fractions[pairing.kept], cells, cells.dtype)
+    starts = constant(row_starts, cells)
+    columns = xp.arange(n_before, device=cells.device)
+    nearest: dict[int, tuple[Array, Array]] = {}  # by the first row of each block
+
+    def whole_rows(rows: Array) -> Array:
+        along_row = xp.take(starts, rows)[:, None] + columns
+        down_column = starts + rows[:, None]
+        places = xp.where(columns <= rows[:, None], along_row, down_column)
         return xp.reshape(xp.take(cells, xp.reshape(places, (-1,))), places.shape)
 
-    def combined(first: Array, second: Array, share: Array) -> Array:
-        if rule == BLEND:
-            return first + share * (second - first)
-        return xp.minimum(first, second) if rule == LEAST else xp.maximum(first, second)
+    def merged_block(part: slice) -> Array:
+        row_terms = MergeTerms(fractions[part][:, None])
+        block = update(whole_rows(kept[part]), whole_rows(absorbed[part]), row_terms)
+        to_kept, to_absorbed = xp.take(block, kept, axis=1), xp.take(block, absorbed, axis=1)
+        block = update(to_kept, to_absorbed, MergeTerms(fractions))
+        to_others = xp.where(columns[part][:, None] == columns[:n_after], xp.inf, block)
+        nearest[part.start] = xp.argmin(to_others, axis=1), xp.min(to_others, axis=1)
+        return block[:, : part.stop]
 
-    def merged_rows(part: slice) -> Array:
-        rows = combined(whole_rows(kept[part]), whole_rows(absorbed[part]), shares[part][:, None])
-        rows = combined(xp.take(rows, kept, axis=1), xp.take(rows, absorbed, axis=1), shares)
-        others = xp.where(columns[part][:, None] == columns[:after], xp.inf, rows)
-        found[part.start] = xp.argmin(others, axis=1), xp.min(others, axis=1)
-        return rows[:, : part.stop]
-
-    table = triangle_of(merged_rows, after, cells.dtype, cells)
-    nearest = zip(*(found[start] for start in sorted(found)), strict=True)
-    return table, *(to_host(xp.concat(parts)) for parts in nearest)
+    triangle = build_triangle(merged_block, n_after, cells.dtype, cells)
+    partners, costs = zip(*(nearest[start] for start in sorted(nearest)), strict=True)
+    return triangle, to_host(xp.concat(partners)), to_host(xp.concat(costs))

@@ -1,4 +1,4 @@
-"""The matrix product of shortest paths, on the host."""
+"""The (min, +) matrix product of shortest-path problems, on the host."""
 
 import numpy as np
 
@@ -13,6 +13,6 @@ from gpuclust._ops.dispatch import operation
     work=lambda left, right: left.size * right.shape[1] // 4,
 )
 def min_plus(left: Array, right: Array) -> Array:
-    """Entry (i, j) is the least of ``left[i, k] + right[k, j]`` over k. All are float64."""
+    """Return the matrix of ``min_k left[i, k] + right[k, j]``. All arrays are float64."""
     parts = chunks(left.shape[0], right.size, left)
     return np.concatenate([np.min(left[part, :, None] + right, axis=1) for part in parts])

@@ -10,5 +10,5 @@ from gpuclust._ops.dispatch import operation
     work=lambda V, matrix: matrix.nnz * V.shape[1] // 8,
 )
 def sparse_product(V: Array, matrix: Array) -> Array:
-    """``matrix @ V``, for a matrix in CSR form."""
+    """Return ``matrix @ V``, for a CSR matrix and V of shape (n_columns, n_vectors)."""
     return matrix @ V

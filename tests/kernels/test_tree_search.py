@@ -10,7 +10,7 @@ from gpuclust._ops.distances import Metric
 from gpuclust._ops.neighbours import Rules
 from tests.support import hard_table
 
-GAUGES = {
+METRICS = {
     "cityblock": (Metric("absolute"), {}),
     "chebyshev": (Metric("maximum"), {}),
     "minkowski": (Metric("power", p=1.5), {"p": 1.5}),
@@ -25,22 +25,23 @@ def kernel_calls(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("metric", GAUGES)
+@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", ["heavy tails", "ties"])
 def test_a_deep_tree_loses_no_neighbour(metric, kind, monkeypatch):
     monkeypatch.setattr(search, "_WORK_BETWEEN_INTERRUPTS", 1)  # resume after every panel
-    metric, options = GAUGES[metric]
+    kernel_metric, options = METRICS[metric]
     X, queries = hard_table(kind, (3000, 3), float), np.arange(0, 3000, 7)
     table = cdist(X[queries], X, metric, **options)
     table[np.arange(len(queries)), queries] = np.inf
-    indexes, costs = search.neighbours(X, queries, 4, Rules(metric))
+    indexes, costs = search.neighbours(X, queries, 4, Rules(kernel_metric))
     assert_allclose(costs, np.sort(table)[:, :4], rtol=1e-12)
     assert_array_equal(indexes, np.argsort(table, kind="stable")[:, :4])
 
 
 @pytest.mark.parametrize("metric", ["cityblock", "chebyshev", "minkowski"])
 def test_boxes_rule_out_nearly_all_pairs(metric, kernel_calls, monkeypatch):
-    X, metric = hard_table("plain", (20_000, 2), float), GAUGES[metric][0]
+    X = hard_table("plain", (20_000, 2), float)
+    metric = METRICS[metric][0]
     work_for_all_pairs = len(X) ** 2 * search.metrics.pair_cost(metric, 2)
     monkeypatch.setattr(search, "_WORK_BETWEEN_INTERRUPTS", work_for_all_pairs // 20)
     monkeypatch.setattr(search, "balanced_span", lambda n_queries, *_: n_queries)
@@ -62,5 +63,5 @@ def test_an_interrupt_stops_every_thread_in_the_middle_of_its_span(kernel_calls,
     monkeypatch.setattr(search, "_WORK_BETWEEN_INTERRUPTS", 1)
     monkeypatch.setattr(search, "balanced_span", lambda n_queries, *_: n_queries // 2)
     with pytest.raises(KeyboardInterrupt):
-        search.neighbours(X, np.arange(len(X)), 1, Rules(GAUGES["hamming"][0]))
+        search.neighbours(X, np.arange(len(X)), 1, Rules(METRICS["hamming"][0]))
     assert len(kernel_calls) < len(X) // 2 // search.LANES

@@ -11,7 +11,7 @@ from tests.support import blobs, hard_table, host, squares
 
 @pytest.fixture
 def iterative(monkeypatch):
-    monkeypatch.setattr(eigensolver, "DENSE_ROWS", 0)
+    monkeypatch.setattr(eigensolver, "MAX_DENSE_SIZE", 0)
 
 
 def assert_eigenpairs(matrix, values, vectors, tolerance):
@@ -23,9 +23,9 @@ def assert_eigenpairs(matrix, values, vectors, tolerance):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("n_rows", [30, 130])
-def test_kernel_eigenpairs(backend, dtype, iterative, n_rows):
-    X = hard_table("far origin", (n_rows, 3), dtype)
+@pytest.mark.parametrize("n_samples", [30, 130])
+def test_kernel_eigenpairs(backend, dtype, iterative, n_samples):
+    X = hard_table("far origin", (n_samples, 3), dtype)
     found = kernel_eigh(backend.put(X), 5, 0.3)
     assert_eigenpairs(np.exp(-0.3 * squares(X, X)), *found, 1e-5 if dtype == np.float32 else 1e-9)
 
@@ -44,16 +44,20 @@ def test_kernel_eigenpairs(backend, dtype, iterative, n_rows):
 )
 def test_hard_spectra(backend, iterative, leading):
     rng = np.random.default_rng(0)
-    rest = np.linspace(-1, 0.8, 300) * (len(leading) > 2) - 1.4 * (leading[0] < 0)
+    rest = np.linspace(-1, 0.8, 300) if len(leading) > 2 else np.zeros(300)
+    if leading[0] < 0:
+        rest -= 1.4
     axes = np.linalg.qr(rng.standard_normal((300, 300)))[0]
     matrix = axes * np.r_[leading, rest][:300] @ axes.T
-    there = backend.put(matrix)
-    found = leading_eigenpairs(Operator(lambda V: there @ V, 300, there, 1e-14), 5, rng, 1e-10)
+    on_device = backend.put(matrix)
+    found = leading_eigenpairs(
+        Operator(lambda V: on_device @ V, 300, on_device, 1e-14), 5, rng, 1e-10
+    )
     assert_eigenpairs(matrix, found.values, found.vectors, 1e-9)
 
 
 def test_running_out_of_steps_warns(monkeypatch):
-    monkeypatch.setattr(eigensolver, "_MOST_STEPS", 2)
+    monkeypatch.setattr(eigensolver, "_MAX_ITER", 2)
     with pytest.warns(ConvergenceWarning, match="residual"):
         kernel_eigh(hard_table("plain", (500, 2), float), 3, 20)
 

@@ -6,50 +6,66 @@ from scipy.spatial.distance import cdist
 from gpuclust._backend import gpu
 from gpuclust._ops.distances import Metric
 from gpuclust._ops.duplicates import distinct_rows
-from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust._ops.neighbours import PairCost, Rules, WardCost, neighbours
 from tests.support import hard_table
 
 
 @pytest.mark.triton
 @pytest.mark.parametrize("kind", ["plain", "ties", "tight and apart"])
-@pytest.mark.parametrize(("n", "width", "count"), [(2, 1, 1), (150, 2, 7), (97, 20, 1)])
+@pytest.mark.parametrize(
+    ("n_samples", "n_features", "n_neighbors"), [(2, 1, 1), (150, 2, 7), (97, 20, 1)]
+)
 @pytest.mark.parametrize("extra", [None, "sizes", "groups", "manhattan"])
-def test_matches_brute_force(backend, dtype, kind, n, width, count, extra):
-    X, rng = hard_table(kind, (n, width), dtype), np.random.default_rng(0)
-    rules, queries = Rules(), rng.permutation(n)[: n // 2 + 1]
-    table, groups = cdist(X, X, "sqeuclidean"), np.arange(n)
+def test_matches_brute_force(backend, dtype, kind, n_samples, n_features, n_neighbors, extra):
+    X, rng = hard_table(kind, (n_samples, n_features), dtype), np.random.default_rng(0)
+    rules, queries = Rules(), rng.permutation(n_samples)[: n_samples // 2 + 1]
+    table, groups = cdist(X, X, "sqeuclidean"), np.arange(n_samples)
     if extra == "sizes":
-        rules = Rules(sizes=(sizes := rng.integers(1, 50, n).astype(float)))
+        sizes = rng.integers(1, 50, n_samples).astype(float)
+        rules = Rules(cost=WardCost(sizes))
         table *= 2 * np.outer(sizes, sizes) / np.add.outer(sizes, sizes)
     elif extra == "groups":
-        rules = Rules(groups=(groups := (X[:, 0] > np.median(X[:, 0])).astype(np.int32)))
+        groups = (X[:, 0] > np.median(X[:, 0])).astype(np.int32)
+        rules = Rules(groups=groups)
     elif extra == "manhattan":
-        rules, table = Rules(Metric("absolute", scale=0.5)), cdist(X, X, "cityblock") / 2
+        rules = Rules(Metric("absolute", scale=0.5))
+        table = cdist(X, X, "cityblock") / 2
     table = np.where(groups[:, None] == groups, np.inf, table)[queries]
 
-    indexes, costs = neighbours(backend.put(X), queries, count, rules)
+    indexes, costs = neighbours(backend.put(X), queries, n_neighbors, rules)
     close, found = 200 * np.finfo(dtype).eps, np.isfinite(costs)
-    assert_allclose(costs, np.sort(table)[:, :count], rtol=close)
+    assert_allclose(costs, np.sort(table)[:, :n_neighbors], rtol=close)
     assert_allclose(np.take_along_axis(table, indexes, 1)[found], costs[found], rtol=close)
     assert_array_equal(indexes < 0, ~found)
     if kind == "ties" and extra is None:
-        assert_array_equal(indexes, np.argsort(table, kind="stable")[:, :count])
+        assert_array_equal(indexes, np.argsort(table, kind="stable")[:, :n_neighbors])
 
 
 @pytest.mark.triton
 @pytest.mark.parametrize(
     "kind", ["far origin", "heavy tails", "outliers", "tiny unit", "huge unit"]
 )
-@pytest.mark.parametrize("width", [3, 12])
-def test_float64_that_a_float32_filter_cannot_tell_apart(backend, kind, width, monkeypatch):
+@pytest.mark.parametrize("n_features", [3, 12])
+def test_float64_that_a_float32_filter_cannot_tell_apart(backend, kind, n_features, monkeypatch):
     if backend.name == "cupy" and gpu.has_triton():
-        monkeypatch.setattr("gpuclust._kernels.gpu.neighbours._LEAST_SHARE", 100)
-    X = hard_table(kind, (50, width), float)
+        monkeypatch.setattr("gpuclust._kernels.gpu.neighbours._MIN_SPLIT_ROWS", 100)
+    X = hard_table(kind, (50, n_features), float)
     X = np.concatenate([X * (1 + 1e-11 * step) for step in (0, 9, 4, 1)])
     sizes, queries = np.logspace(0, 6, len(X)), np.arange(20)
     table = cdist(X[queries], X, "sqeuclidean") * 2 / np.add.outer(1 / sizes[queries], 1 / sizes)
-    costs = neighbours(backend.put(X), queries, 2, Rules(sizes=sizes))[1]
+    costs = neighbours(backend.put(X), queries, 2, Rules(cost=WardCost(sizes)))[1]
     assert_allclose(costs, np.sort(table)[:, 1:3], rtol=1e-13)
+
+
+class Farthest(PairCost):
+    def __call__(self, distances, queries):
+        return -distances
+
+
+def test_a_cost_that_no_kernel_knows_runs_as_written(backend):
+    X = hard_table("plain", (40, 3), float)
+    indexes, _ = neighbours(backend.put(X), np.arange(40), 1, Rules(cost=Farthest()))
+    assert_array_equal(indexes[:, 0], cdist(X, X).argmax(axis=1))
 
 
 def test_a_deep_tree_with_limits(dtype):
@@ -62,9 +78,8 @@ def test_a_deep_tree_with_limits(dtype):
 
 
 def test_distinct_rows(backend, dtype):
-    X = hard_table("ties", (500, 4), dtype) * np.random.default_rng(0).choice(
-        [-1, 1], (500, 4)
-    ).astype(dtype)
+    signs = np.random.default_rng(0).choice([-1, 1], (500, 4)).astype(dtype)
+    X = hard_table("ties", (500, 4), dtype) * signs
     rows, inverse = distinct_rows(backend.put(X))
     assert_array_equal(rows, np.sort(np.unique(X + 0.0, axis=0, return_index=True)[1]))
     assert_array_equal(X[rows][inverse], X)

@@ -1,9 +1,12 @@
 """Neighbours by brute force, with each query's cheapest so far in registers.
 
-For float64 rows, a float32 copy rules out most tiles, and float64 differences score the rest.
+For float64 rows, a float32 copy filters out most tiles, and float64 differences refine the rest.
+
+The cost of rows i and j is their distance over h_i + h_j. For Ward's cost h is 1 / (2 size), and
+otherwise it is 1/2.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import triton.language as tl
@@ -21,65 +24,87 @@ from gpuclust._kernels.gpu.tiles import (
     power_of_two_from,
     row_range,
 )
-from gpuclust._kernels.rules import Rules
+from gpuclust._kernels.neighbour_rules import NeighbourCache, Rules
 
-COARSE_ROWS = 32
-# Few queries share out the rows, so that they too fill the card.
-_ENOUGH_PROGRAMS, _LEAST_SHARE = 512, 2048
+# These change only speed.
+_COARSEN_ROWS = 32
+# With few queries the rows are split among programs, so that there are enough to fill the card.
+_ENOUGH_PROGRAMS = 512
+_MIN_SPLIT_ROWS = 2048
 _KEPT_CELLS = 512  # queries times neighbours in a program's registers
+# Clipping the filter's coordinates to this keeps squares finite, and lengthens no distance.
+_MAX_COORDINATE = tl.constexpr(2.0**50)
 
-# Clipping the frame's coordinates to this keeps squares finite, and lengthens no gap.
-FARTHEST = tl.constexpr(2.0**50)
+
+class SearchArrays(NamedTuple):
+    """The rows as the search reads them. Without a filter, X stands in for the unused arrays."""
+
+    X: Array
+    coarse: Array  # the filter's float32 rows, centred and scaled
+    origin: Array  # (n_features,), about which tiles take products
+    slacks: Array  # (n_samples,): what rounding to `coarse` can add to a row's squared distances
+    coarse_scale: Array  # a scalar
 
 
 def neighbours(
-    X: Array, queries: Array, count: int, rules: Rules, memory: dict[str, Any] | None = None
+    X: Array, queries: Array, n_neighbors: int, rules: Rules, cache: NeighbourCache | None = None
 ) -> tuple[Array, Array]:
-    xp, metric, room = namespace(X), rules.metric, max(2, power_of_two_from(count))
-    memory = {} if memory is None else memory
+    """Return the (n_queries, n_neighbors) indexes and costs of each query's cheapest other rows."""
+    xp, metric = namespace(X), rules.metric
+    n_samples, n_queries = len(X), len(queries)
     filtered = X.dtype == np.float64 and metric.accumulator == "squares"
-    if metric.accumulator not in memory:
-        memory[metric.accumulator] = _search_arrays(ready(X), filtered)
+    cache = cache or NeighbourCache()
+    if metric.accumulator not in cache.gpu_arrays:
+        cache.gpu_arrays[metric.accumulator] = _search_arrays(ready(X), filtered)
 
+    capacity = max(2, power_of_two_from(n_neighbors))
     constants = tile_constants(X, metric)
-    constants |= {"BM": max(16, min(constants["BM"], _KEPT_CELLS // room)), "BN": 16}
-    blocks = ceil_div(len(queries), constants["BM"])
-    shares = min(ceil_div(_ENOUGH_PROGRAMS, blocks), ceil_div(len(X), _LEAST_SHARE))
-    groups = np.arange(len(X)) if rules.groups is None else rules.groups
-    halves = np.full(len(X), 0.5) if rules.sizes is None else 0.5 / rules.sizes
-    traits = queries.astype(np.int64), groups.astype(np.int32), halves.astype(X.dtype)
-    found = [xp.empty((len(queries), shares * room), dtype=t) for t in (xp.int32, X.dtype)]
+    constants |= {"BM": max(16, min(constants["BM"], _KEPT_CELLS // capacity)), "BN": 16}
+    n_blocks = ceil_div(n_queries, constants["BM"])
+    n_splits = min(ceil_div(_ENOUGH_PROGRAMS, n_blocks), ceil_div(n_samples, _MIN_SPLIT_ROWS))
+    groups = np.arange(n_samples) if rules.groups is None else rules.groups
+    h = np.full(n_samples, 0.5) if rules.sizes is None else 0.5 / rules.sizes
+    indexes = xp.empty((n_queries, n_splits * capacity), dtype=xp.int32)
+    costs = xp.empty(indexes.shape, dtype=X.dtype)
     launch(
         _search,
-        blocks * shares,
-        *(
-            *memory[metric.accumulator],
-            np.int64(len(X)),
-            np.float64(metric.scale),
-            np.float64(metric.p),
-        ),
-        *(np.int64(len(queries)), np.int32(shares), *(constant(trait, X) for trait in traits)),
-        *found,
+        n_blocks * n_splits,
+        *cache.gpu_arrays[metric.accumulator],
+        np.int64(n_samples),
+        np.float64(metric.scale),
+        np.float64(metric.p),
+        np.int64(n_queries),
+        np.int32(n_splits),
+        constant(queries.astype(np.int64), X),
+        constant(groups.astype(np.int32), X),
+        constant(h.astype(X.dtype), X),
+        indexes,
+        costs,
         **constants,
-        ROOM=room,
+        CAPACITY=capacity,
         FILTERED=filtered,
     )
-    indexes, costs = map(to_host, found)
-    order = np.lexsort((indexes, costs))[:, :count]
-    indexes, costs = np.take_along_axis(indexes, order, 1), np.take_along_axis(costs, order, 1)
+
+    indexes, costs = to_host(indexes), to_host(costs)
+    cheapest = np.lexsort((indexes, costs))[:, :n_neighbors]
+    indexes = np.take_along_axis(indexes, cheapest, axis=1)
+    costs = np.take_along_axis(costs, cheapest, axis=1)
     return np.maximum(indexes, -1), costs.astype(float)
 
 
-def _search_arrays(X: Array, filtered: bool) -> tuple[Array, ...]:
-    """The rows; the rows that tiles multiply, with their origin, slacks and scale."""
-    xp, (n_rows, width) = namespace(X), X.shape
+def _search_arrays(X: Array, filtered: bool) -> SearchArrays:
+    """Return the arrays for searches of X, with a float32 copy if they are ``filtered``."""
     if not filtered:
-        return X, X, ready(central_point(X)), X, np.float64(1)
-    frame = DeviceFrame.of(X)
-    coarse, slacks = xp.empty(X.shape, dtype=xp.float32), xp.empty(n_rows, dtype=xp.float32)
-    arguments = X, *frame, coarse, slacks, np.int64(n_rows)
-    launch(_coarsen, ceil_div(n_rows, COARSE_ROWS), *arguments, D=width, BM=COARSE_ROWS, BK=32)
-    return X, coarse, xp.zeros(width, dtype=xp.float32), slacks, frame.scale
+        return SearchArrays(X, X, ready(central_point(X)), X, np.float64(1))
+    xp = namespace(X)
+    n_samples, n_features = X.shape
+    centring = DeviceFrame.of(X)
+    coarse = xp.empty(X.shape, dtype=xp.float32)
+    slacks = xp.empty(n_samples, dtype=xp.float32)
+    arguments = X, *centring, coarse, slacks, np.int64(n_samples)
+    n_programs = ceil_div(n_samples, _COARSEN_ROWS)
+    launch(_coarsen, n_programs, *arguments, D=n_features, BM=_COARSEN_ROWS, BK=32)
+    return SearchArrays(X, coarse, xp.zeros(n_features, dtype=xp.float32), slacks, centring.scale)
 
 
 @jit
@@ -94,13 +119,13 @@ def _coarsen(
     BM: tl.constexpr,
     BK: tl.constexpr,
 ) -> None:
-    """A float32 copy in the frame, and what that rounding can add to each row's squares."""
+    """Write the centred and scaled float32 copy of X, and the slack of each of its rows."""
     rows = row_range(tl.program_id(0), BM)
     squares = tl.zeros((BM,), tl.float32)
     for start in range(0, D, BK):
         columns = start + tl.arange(0, BK)
         x = load_in_frame(X, scaled_origin, scale, rows, rows < n, columns, D)
-        x = tl.minimum(tl.maximum(x, -FARTHEST), FARTHEST)
+        x = tl.minimum(tl.maximum(x, -_MAX_COORDINATE), _MAX_COORDINATE)
         squares += tl.sum(x * x, axis=1)
         mask = (rows < n)[:, None] & (columns < D)[None, :]
         tl.store(coarse + rows[:, None] * D + columns[None, :], x, mask=mask)
@@ -114,15 +139,15 @@ def _search(
     coarse: tl.tensor,
     origin: tl.tensor,
     slacks: tl.tensor,
-    frame_scale: tl.tensor,
+    coarse_scale: tl.tensor,
     n: tl.tensor,
     scale: tl.tensor,
     p: tl.tensor,
     n_queries: tl.tensor,
-    shares: tl.tensor,
+    n_splits: tl.tensor,
     queries: tl.tensor,
     groups: tl.tensor,
-    halves: tl.tensor,
+    h: tl.tensor,
     indexes: tl.tensor,
     costs: tl.tensor,
     D: tl.constexpr,
@@ -131,59 +156,64 @@ def _search(
     FINISH: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
-    ROOM: tl.constexpr,
+    CAPACITY: tl.constexpr,
     FILTERED: tl.constexpr,
 ) -> None:
-    """A cost is a gauged distance over the sum of two rows' ``halves``."""
-    slots, share = row_range(tl.program_id(0) // shares, BM), tl.program_id(0) % shares
+    """Write, unsorted, the CAPACITY cheapest rows in one split of X for each of BM queries."""
+    slots = row_range(tl.program_id(0) // n_splits, BM)
+    split = tl.program_id(0) % n_splits
     live = slots < n_queries
     i = tl.load(queries + slots, mask=live, other=0)
-    group, half = tl.load(groups + i), tl.load(halves + i)
-    kept = tl.full((BM, ROOM), INF, X.dtype.element_ty)
-    kept_rows = tl.zeros((BM, ROOM), tl.int32) - 1 - tl.arange(0, ROOM)[None, :]  # all different
-    # The most that a float32 square may be, for each half that it is divided by, and still count.
-    reach = tl.full((BM,), INF, tl.float32)
+    group_i = tl.load(groups + i)
+    h_i = tl.load(h + i)
+    kept_costs = tl.full((BM, CAPACITY), INF, X.dtype.element_ty)
+    # Empty places get different negative rows, so that one can be evicted at a time.
+    kept_rows = tl.zeros((BM, CAPACITY), tl.int32) - 1 - tl.arange(0, CAPACITY)[None, :]
+    # The most that a new neighbour may cost, in the units of the float32 copy.
+    max_coarse_cost = tl.full((BM,), INF, tl.float32)
 
-    for start in range(share.to(tl.int64) * BN, n, shares * BN):
+    for start in range(split.to(tl.int64) * BN, n, n_splits * BN):
         j = start + tl.arange(0, BN).to(tl.int64)
-        other_group = tl.load(groups + j, mask=j < n, other=0)
-        other_half = tl.load(halves + j, mask=j < n, other=0.5)
-        allowed = (group[:, None] != other_group[None, :]) & live[:, None] & (j < n)[None, :]
+        group_j = tl.load(groups + j, mask=j < n, other=0)
+        h_j = tl.load(h + j, mask=j < n, other=0.5)
+        allowed = (group_i[:, None] != group_j[None, :]) & live[:, None] & (j < n)[None, :]
         if FILTERED:
             rough = squares_tile(coarse, i, live, coarse, j, j < n, origin, D, BK)
-            sums = half.to(tl.float32)[:, None] + other_half.to(tl.float32)[None, :]
-            # The tile is right to a share of itself, which grows with the number of additions.
-            least = rough * (1 - 2.0**-7 - D * 2.0**-16) - tl.load(slacks + i)[:, None]
-            if any_of(allowed & ~(least > reach[:, None] * sums)):
+            h_sums = h_i.to(tl.float32)[:, None] + h_j.to(tl.float32)[None, :]
+            # The tile's relative error grows with the number of additions.
+            lower_bounds = rough * (1 - 2.0**-7 - D * 2.0**-16) - tl.load(slacks + i)[:, None]
+            if any_of(allowed & ~(lower_bounds > max_coarse_cost[:, None] * h_sums)):
                 tile = squared_gaps(X, i, live, X, j, j < n, D, tl.float64) * scale
-                tile = tl.where(allowed, tile / (half[:, None] + other_half[None, :]), INF)
-                kept, kept_rows = _keep_cheapest(tile, j, kept, kept_rows)
-                worst = tl.max(kept, axis=1) / scale * frame_scale * frame_scale
-                reach = worst.to(tl.float32) + 2.0**-100
+                tile = tl.where(allowed, tile / (h_i[:, None] + h_j[None, :]), INF)
+                kept_costs, kept_rows = _keep_cheapest(tile, j, kept_costs, kept_rows)
+                max_cost = tl.max(kept_costs, axis=1) / scale * coarse_scale * coarse_scale
+                max_coarse_cost = max_cost.to(tl.float32) + 2.0**-100
         else:
             tile = distance_tile(X, i, live, X, j, j < n, origin, scale, p, D, BK, FOLD, FINISH)
-            tile = tl.where(allowed, tile / (half[:, None] + other_half[None, :]), INF)
-            kept, kept_rows = _keep_cheapest(tile, j, kept, kept_rows)
+            tile = tl.where(allowed, tile / (h_i[:, None] + h_j[None, :]), INF)
+            kept_costs, kept_rows = _keep_cheapest(tile, j, kept_costs, kept_rows)
 
-    cells = (slots[:, None] * shares + share) * ROOM + tl.arange(0, ROOM)[None, :]
+    cells = (slots[:, None] * n_splits + split) * CAPACITY + tl.arange(0, CAPACITY)[None, :]
     tl.store(indexes + cells, kept_rows, mask=live[:, None])
-    tl.store(costs + cells, kept, mask=live[:, None])
+    tl.store(costs + cells, kept_costs, mask=live[:, None])
 
 
 @jit
 def _keep_cheapest(
-    tile: tl.tensor, j: tl.tensor, kept: tl.tensor, kept_rows: tl.tensor
+    tile: tl.tensor, j: tl.tensor, kept_costs: tl.tensor, kept_rows: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Swap the tile's entries, for rows ``j``, with any kept ones that cost more."""
+    """Return the kept costs and rows after the tile's cheaper entries, for rows j, come in."""
     j = j.to(tl.int32)
-    least, worst = tl.min(tile, axis=1), tl.max(kept, axis=1)
-    while any_of(least < worst):
+    min_new = tl.min(tile, axis=1)
+    max_kept = tl.max(kept_costs, axis=1)
+    while any_of(min_new < max_kept):
         # Among equals the lowest index comes in, and the highest goes out.
-        row = tl.min(tl.where(tile == least[:, None], j[None, :], 2**31 - 1), axis=1)
-        evicted = tl.max(tl.where(kept == worst[:, None], kept_rows, -(2**31 - 1)), axis=1)
-        swap = (least < worst)[:, None] & (kept_rows == evicted[:, None])
-        kept = tl.where(swap, least[:, None], kept)
+        row = tl.min(tl.where(tile == min_new[:, None], j[None, :], 2**31 - 1), axis=1)
+        evicted = tl.max(tl.where(kept_costs == max_kept[:, None], kept_rows, -(2**31 - 1)), axis=1)
+        swap = (min_new < max_kept)[:, None] & (kept_rows == evicted[:, None])
+        kept_costs = tl.where(swap, min_new[:, None], kept_costs)
         kept_rows = tl.where(swap, row[:, None], kept_rows)
         tile = tl.where(j[None, :] == row[:, None], INF, tile)
-        least, worst = tl.min(tile, axis=1), tl.max(kept, axis=1)
-    return kept, kept_rows
+        min_new = tl.min(tile, axis=1)
+        max_kept = tl.max(kept_costs, axis=1)
+    return kept_costs, kept_rows

@@ -1,139 +1,115 @@
-"""How alike two rows are: neighbour graphs, and the width of the RBF kernel."""
+"""The affinity matrix W as an operator: an RBF kernel, a stored table or a sparse graph."""
 
 import math
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import diags_array
 
-from gpuclust._backend import Array, as_float64, constant, namespace, require_memory
+from gpuclust._backend import Array, as_float64, constant, namespace, read_scalars
 from gpuclust._core.validation import check_real
+from gpuclust._linalg.eigensolver import MAX_DENSE_SIZE, Operator
+from gpuclust._ops.chunked import by_rows
+from gpuclust._ops.distances import Metric, distances
 from gpuclust._ops.duplicates import distinct_rows
-from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust._ops.kernel_apply import kernel_apply
+from gpuclust._ops.sparse_product import sparse_product
+from gpuclust.cluster.spectral.graphs import nearest_neighbours
 
-# With more neighbours or a wider kernel, the arms of a spiral merge. With fewer or a narrower
-# one, chance gaps split clusters.
-_SCALE_NEIGHBORS = 8
-_NARROWING = 2.0
-_FIRM_RANK, _FIRM_WEIGHT = 5, 0.01
-_LEAST_WEIGHT = 1e-4
-# Of the radius; in a plane, that is the density squared. From 5, chance gaps start to cut spirals.
-_DENSITY_EXPONENT = 4.0
-# More smoothing fills the valleys between touching clusters; less leaves chance ones inside them.
-_SMOOTHING_STEPS, _OWN_WEIGHT = 2, 0.4
-# To the median. Far beyond it, the eigensolver's error swamps the rows of least degree.
-_MAX_RADIUS_RATIO = 100.0
-_FEW_CLIPPED = 0.01  # a fraction of the rows that the tails of clusters can account for
-_LOW_DIMENSION, _HIGH_DIMENSION = 5.0, 7.0  # images of digits, above these, lose by density weights
-_BYTES_PER_EDGE = 110  # at the peak of a fit, with the multigrid's copies
-_WIDTH_SAMPLE = 2000
+# These change results.
+_PRODUCT_NOISE = 32  # the rounding error allowed for a product's long sums, in units of eps
+_GRAPH_EPS = 2.0**-40  # nearer than that to a repeated eigenvalue is as good as on it
+_GAMMA_SAMPLE_SIZE = 2000  # enough rows for a steady median, and few enough to compare all pairs
+
+# These change only speed. Reading a small kernel matrix of wide rows is faster than computing it
+# for every product.
+_MAX_STORED_BYTES = 1 << 28
+_MIN_FEATURES_TO_STORE = 48
 
 
-def connectivity_graph(X: Array, n_neighbors: int) -> Array:
-    """1 between mutual neighbours and 1/2 between one-sided ones. A row counts as its own first."""
-    indexes, squares = _nearest(X, n_neighbors - 1)
-    return _symmetric(indexes, np.ones_like(squares))
+class Affinity(NamedTuple):
+    """A symmetric matrix W of shape (n_nodes, n_nodes), by its products."""
+
+    operator: Operator
+    diagonal: Array | float  # (n_nodes, 1), or one value for all
+    graph: Array = None  # W without its diagonal, if it is sparse
+    min_degree: float = 0.0  # below this a degree is lost in the rounding of the diagonal
 
 
-def density_weighted_graph(X: Array, n_neighbors: int) -> Array:
-    """A locally scaled kernel between neighbours, times the density at an edge's sparser end.
+def rbf_affinity(X: Array, gamma: float) -> Affinity:
+    """Return the kernel exp(-gamma |x_i - x_j|^2), which is stored only where that is faster."""
+    xp = namespace(X)
+    n_samples, n_features = X.shape
+    kernel = Metric("squares", "decay", gamma)
+    eps = float(xp.finfo(X.dtype).eps)
 
-    In few dimensions the kernel alone is nearly blind to density: with many rows, a cut through
-    the middle of a shape costs less than one along the sparse valley between two. The rows must be
-    distinct.
-    """
-    if X.shape[0] == 1:
-        return csr_array((1, 1))
-    indexes, squares = _nearest(X, n_neighbors)
-    squares = np.maximum(squares, 1e-300)
-    weights = _locally_scaled_kernel(indexes, squares)
-    if exponent := _density_exponent(squares, X.shape[1]):
-        densities = _inverse_radii(indexes, squares) ** exponent
-        weights *= np.minimum(densities[:, None], densities[indexes])
-    return _symmetric(indexes, weights)
+    def multiply_unstored(V: Array) -> Array:
+        return kernel_apply(X, X, xp.astype(V, X.dtype, copy=False), kernel)
 
+    def to_dense() -> Array:
+        rows = as_float64(X)
+        return distances(rows, rows, kernel)
 
-def _locally_scaled_kernel(indexes: Array, squares: Array) -> Array:
-    """exp(-c d^2 / (s_i s_j)), where s is a row's root mean square distance to its nearest few.
-
-    This is Zelnik-Manor and Perona's kernel (2004) at a narrower width, which parts shapes that
-    come close.
-    """
-    scales = np.sqrt(squares[:, :_SCALE_NEIGHBORS].mean(axis=1))
-    with np.errstate(all="ignore"):
-        weights = np.exp(-_NARROWING * squares / scales[:, None] / scales[indexes])
-    # A few outliers must not come loose, or each would take an eigenvector for itself.
-    weights[:, :_FIRM_RANK] = np.maximum(weights[:, :_FIRM_RANK], _FIRM_WEIGHT)
-    return np.maximum(weights, _LEAST_WEIGHT)
-
-
-def _inverse_radii(indexes: Array, squares: Array) -> Array:
-    """The median radius of a neighbourhood over each row's own.
-
-    Averaging along the edges steadies a radius as a wider search would, at far less cost.
-    """
-    log_radii = np.log(squares.mean(axis=1)) / 2
-    for _ in range(_SMOOTHING_STEPS):
-        log_radii = _OWN_WEIGHT * log_radii + (1 - _OWN_WEIGHT) * log_radii[indexes].mean(axis=1)
-    log_ratios, limit = np.median(log_radii) - log_radii, math.log(_MAX_RADIUS_RATIO)
-    if np.mean(np.abs(log_ratios) > limit) > _FEW_CLIPPED:
-        # Clipping would erase the valleys of a whole group. Scaling a component changes no cut.
-        n_components, components = connected_components(_directed(indexes, squares), directed=False)
-        log_ratios -= ndimage.median(log_ratios, components, np.arange(n_components))[components]
-    return np.exp(np.clip(log_ratios, -limit, limit))
-
-
-def _density_exponent(squares: Array, n_features: int) -> float:
-    """Fades to 0 as the rows' intrinsic dimension rises.
-
-    In many dimensions a valley already has few edges across it, and a radius says more about a
-    cluster's spread than about its border. The estimate is Levina and Bickel's (2004).
-    """
-    if n_features <= _LOW_DIMENSION or squares.shape[1] == 1:
-        return _DENSITY_EXPONENT
-    logs = np.log(squares)
-    inverse_dimension = np.median(logs[:, -1] - logs[:, :-1].mean(axis=1)) / 2
-    dimension = 1 / max(inverse_dimension, 1 / n_features)
-    return float(np.interp(dimension, [_LOW_DIMENSION, _HIGH_DIMENSION], [_DENSITY_EXPONENT, 0]))
-
-
-def require_graph_memory(n_rows: int, n_neighbors: int) -> None:
-    """Refuse a neighbour graph that cannot fit on the host."""
-    require_memory(
-        _BYTES_PER_EDGE * n_rows * min(n_neighbors, n_rows),
-        np.empty(0),
-        f"A graph of {n_rows:,} rows with n_neighbors={n_neighbors:,}",
-        "Lower n_neighbors.",
-    )
+    is_small = n_samples**2 * xp.finfo(X.dtype).bits // 8 <= _MAX_STORED_BYTES
+    is_stored = is_small and n_features >= _MIN_FEATURES_TO_STORE and n_samples > MAX_DENSE_SIZE
+    multiply = partial(_table_times, distances(X, X, kernel)) if is_stored else multiply_unstored
+    operator = Operator(multiply, n_samples, X, _PRODUCT_NOISE * eps, to_dense=to_dense)
+    return Affinity(operator, diagonal=1.0, min_degree=eps**0.5)
 
 
 def resolve_gamma(gamma: float | str, X: Array) -> float:
-    """For "auto", 1 / the median squared distance to the sqrt(m)-th neighbour among m rows."""
+    """Return a checked gamma.
+
+    "auto" is 1 over the median squared distance to the sqrt(m)-th neighbour among m sampled rows.
+    """
     if gamma != "auto":
         return check_real("gamma", gamma)
-    # Copies go first, or a row of fill values could crowd all others out of the sample.
-    chosen = np.random.default_rng(0).permutation(distinct_rows(X).rows)[:_WIDTH_SAMPLE]
-    sample = namespace(X).take(X, constant(chosen, X), axis=0)
-    if sample.shape[0] == 1:
+    # Copies are dropped first, or a row of fill values could crowd all others out of the sample.
+    chosen = np.random.default_rng(0).permutation(distinct_rows(X).rows)[:_GAMMA_SAMPLE_SIZE]
+    if len(chosen) == 1:
         return 1.0
-    return float(1 / np.median(_nearest(as_float64(sample), math.isqrt(sample.shape[0]))[1][:, -1]))
+    sample = as_float64(namespace(X).take(X, constant(chosen, X), axis=0))
+    squared_distances = nearest_neighbours(sample, math.isqrt(len(chosen))).squared_distances
+    return float(1 / np.median(squared_distances[:, -1]))
 
 
-def _nearest(X: Array, count: int) -> tuple[Array, Array]:
-    return neighbours(X, np.arange(X.shape[0]), max(min(count, X.shape[0] - 1), 1), Rules())
-
-
-def _symmetric(indexes: Array, weights: Array) -> Array:
-    if len(indexes) == 1:
-        return csr_array((1, 1))
-    half = _directed(indexes, weights / 2)
-    return (half + half.T).tocsr()
-
-
-def _directed(indexes: Array, weights: Array) -> Array:
-    n_rows, count = indexes.shape
-    starts = np.arange(
-        0, indexes.size + 1, count, dtype=np.int32 if indexes.size < 2**30 else np.int64
+def stored_affinity(table: Array) -> Affinity:
+    """Return the affinity that a dense (n_nodes, n_nodes) table holds."""
+    xp = namespace(table)
+    eps = float(xp.finfo(table.dtype).eps)
+    operator = Operator(
+        partial(_table_times, table),
+        size=table.shape[0],
+        like=table,
+        noise=_PRODUCT_NOISE * eps,
+        to_dense=lambda: as_float64(table),
     )
-    return csr_array((weights.ravel(), indexes.ravel(), starts), shape=(n_rows, n_rows))
+    diagonal = as_float64(xp.linalg.diagonal(table))[:, None]
+    (max_diagonal,) = read_scalars(xp.max(diagonal))
+    return Affinity(operator, diagonal, min_degree=eps**0.5 * max_diagonal)
+
+
+def sparse_affinity(matrix: Array) -> Affinity:
+    """Return the affinity that a CSR array holds."""
+    diagonal = matrix.diagonal()
+    graph = (matrix - diags_array(diagonal)).tocsr() if diagonal.any() else matrix
+    return Affinity(sparse_operator(matrix), diagonal[:, None], graph)
+
+
+def sparse_operator(matrix: Array) -> Operator:
+    """Return a symmetric CSR array as an operator on the host."""
+    return Operator(
+        lambda V: sparse_product(V, matrix),
+        size=matrix.shape[0],
+        like=matrix.data,
+        noise=_PRODUCT_NOISE * _GRAPH_EPS,
+        to_dense=matrix.toarray,
+    )
+
+
+def _table_times(table: Array, V: Array) -> Array:
+    """Return ``table @ V`` as float64, computed in the dtype of the table."""
+    xp = namespace(table)
+    V = xp.astype(V, table.dtype, copy=False)
+    return by_rows(lambda rows: rows @ V, table, xp.float64, table.shape[1] // 8)

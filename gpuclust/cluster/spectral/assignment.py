@@ -1,4 +1,4 @@
-"""From eigenvalues to a count of clusters, and from coordinates to labels."""
+"""From eigenvalues to a number of clusters, and from coordinates to labels."""
 
 import heapq
 
@@ -15,109 +15,135 @@ from gpuclust._ops.nearest import nearest
 from gpuclust._ops.normalize import l2_normalize
 from gpuclust.cluster.kmeans.relocation import rough_centres
 
+# These change results.
 # Added to each 1 - eigenvalue, as a fraction of the largest, lest the ratio of two that are both
 # about 0 decide. Of 311 labelled tables, most were counted right from 0.001 to 0.002.
-_SOFTENING = 0.002
-_COMPONENT_SOFTENING = 0.0004  # a group with no edge to any other is the surer sign of a cluster
-_CANDIDATES = 8  # thresholds of each kind
+_OFFSET = 0.002
+_COMPONENT_OFFSET = 0.0004  # a group with no edge to any other is the surer sign of a cluster
+_N_CANDIDATES = 8  # thresholds of each kind; with the degrees they make one product of 32 columns
+_LOG_FLOOR = 1e-7  # of a vector's largest entry; smaller ones are within float32's rounding
+_TINY = 1e-300  # stands for 0 in a divisor
 
 
-def count_clusters(values: Array, normalised: bool) -> int:
-    """At least 2, where the eigenvalues have their widest gap.
+def n_clusters_by_eigengap(eigenvalues: Array, normalised: bool) -> int:
+    """Return the number of eigenvalues before their widest gap, leaving out the first gap.
 
-    Normalised ones are taken as distances from 1, and by their ratios: a long cluster has many
-    eigenvalues near 1, yet all are many times farther than those that stand for clusters.
+    Normalised ones are taken as those of the Laplacian, 1 - eigenvalue, and by their ratios: a long
+    cluster has many near 0, yet all are many times larger than those that stand for clusters.
     """
-    if len(values) < 3:
-        return len(values)
-    if not normalised:
-        return int(np.argmax(-np.diff(values)[1:])) + 2
-    slack = np.maximum(1 - values[1:], 0)
-    softening = np.where(slack[:-1] == 0, _COMPONENT_SOFTENING, _SOFTENING) * slack[-1] + 1e-300
-    return int(np.argmax((slack[1:] + softening) / (slack[:-1] + softening))) + 2
+    if len(eigenvalues) < 3:
+        return len(eigenvalues)
+    if normalised:
+        laplacian = np.maximum(1 - eigenvalues[1:], 0)
+        offsets = np.where(laplacian[:-1] == 0, _COMPONENT_OFFSET, _OFFSET) * laplacian[-1] + _TINY
+        eigengaps = (laplacian[1:] + offsets) / (laplacian[:-1] + offsets)
+    else:
+        eigengaps = -np.diff(eigenvalues[1:])
+    return int(np.argmax(eigengaps)) + 2
 
 
-def by_kmeans(coordinates: Array, count: int, n_init: int, rng: np.random.Generator) -> Array:
-    """The best of ``n_init`` runs on rows scaled to length 1 (Ng, Jordan and Weiss, 2001)."""
-    xp, points = namespace(coordinates), l2_normalize(coordinates)
+def by_kmeans(coordinates: Array, n_clusters: int, n_init: int, rng: np.random.Generator) -> Array:
+    """Return the best labels of ``n_init`` runs on unit rows (Ng, Jordan and Weiss, 2001)."""
+    xp = namespace(coordinates)
+    points = l2_normalize(coordinates)
 
     def inertia(centres: Array) -> float:
-        return read_scalars(
-            xp.sum(paired_squared_distances(points, centres, nearest(points, centres)))
-        )[0]
+        squared_distances = paired_squared_distances(points, centres, nearest(points, centres))
+        return read_scalars(xp.sum(squared_distances))[0]
 
-    runs = (rough_centres(ResidentRows(points), count, rng) for _ in range(n_init))
-    return nearest(points, min(runs, key=inertia) if n_init > 1 else next(runs))
+    runs = (rough_centres(ResidentRows(points), n_clusters, rng) for _ in range(n_init))
+    centres = min(runs, key=inertia) if n_init > 1 else next(runs)
+    return nearest(points, centres)
 
 
 @serial_blas()
 def by_pivoted_qr(eigenvectors: Array) -> Array:
-    """Turn the axes toward the most independent rows (Damle, Minden and Ying, 2019).
+    """Return each row's largest axis, once the axes are turned to the most independent rows.
 
-    The vectors are orthonormal. Scaled by D^-1/2, their pivots would be the rows of least degree,
-    which hold mostly the solver's error.
+    This is the method of Damle, Minden and Ying (2019). The vectors must be orthonormal. Scaled by
+    D^-1/2, their pivots would be the rows of lowest degree, which hold mostly the solver's error.
     """
     rows = to_host(eigenvectors)
-    pivots = qr(rows.T, mode="r", pivoting=True)[1][: rows.shape[1]]
+    n_clusters = rows.shape[1]
+    pivots = qr(rows.T, mode="r", pivoting=True)[1][:n_clusters]
     left, _, right = np.linalg.svd(rows[pivots].T)
-    return np.argmax(np.abs(rows @ (left @ right)), axis=1).astype(np.int32)
+    rotation = left @ right
+    return np.argmax(np.abs(rows @ rotation), axis=1).astype(np.int32)
 
 
 def best_threshold(vector: Array, affinity: Operator) -> float:
-    """Among the widest gaps and the quantiles of a host vector, the one of least normalised cut.
+    """Return the candidate threshold of a host vector that makes the smallest normalised cut.
 
-    Gaps count on a logarithmic scale too, since a raw kernel's leading vector is about 0 outside
-    one cluster and falls off steeply within it.
+    That is cut(A, B) / vol(A) + cut(A, B) / vol(B), for the sides A and B (Shi and Malik, 2000).
     """
     values = np.unique(vector)
     if len(values) == 1:
         return float(values[0])
-    logarithms = np.log(np.maximum(values, 1e-7 * np.abs(values).max()))
-    widest = [np.argsort(np.diff(scale))[-_CANDIDATES:] for scale in (values, logarithms)]
-    quantiles = np.linspace(0, len(values) - 2, 2 * _CANDIDATES - 1).astype(int)
-    places = np.unique(np.concatenate([*widest, quantiles]))
-    thresholds = (values[places] + values[places + 1]) / 2
-
+    thresholds = _candidate_thresholds(values)
     above = (vector[:, None] > thresholds).astype(float)
-    pulls = to_host(affinity.multiply(constant(np.c_[np.ones(len(vector)), above], affinity.like)))
-    degrees, cuts = pulls[:, 0], np.einsum("ij,ij->j", 1 - above, pulls[:, 1:])
-    volumes = np.maximum(np.abs(np.einsum("i,sij->sj", degrees, [above, 1 - above])), 1e-300)
-    return float(thresholds[np.argmin(cuts * np.sum(1 / volumes, axis=0))])
+    below = 1 - above
+
+    columns = constant(np.c_[np.ones(len(vector)), above], affinity.like)
+    products = to_host(affinity.multiply(columns))
+    degrees, affinity_to_above = products[:, 0], products[:, 1:]
+    cuts = np.einsum("ij,ij->j", below, affinity_to_above)
+    volumes = np.maximum(np.abs(np.einsum("i,sij->sj", degrees, [above, below])), _TINY)
+    normalised_cuts = cuts * np.sum(1 / volumes, axis=0)
+    return float(thresholds[np.argmin(normalised_cuts)])
 
 
-def join_components(components: Array, count: int, X: Array | None) -> Array:
-    """Labels for a graph of ``count`` or more components, where eigenvectors say no more.
+def _candidate_thresholds(values: Array) -> Array:
+    """Return midpoints of sorted distinct values: at their widest gaps, and at some quantiles.
 
-    Near and small components are joined first. Without the rows, all but the largest are.
+    Gaps count on a logarithmic scale too, since a raw kernel's leading vector is about 0 outside
+    one cluster and falls off steeply within it.
+    """
+    logarithms = np.log(np.maximum(values, _LOG_FLOOR * np.abs(values).max()))
+    widest = np.argsort(np.diff(values))[-_N_CANDIDATES:]
+    widest_in_logs = np.argsort(np.diff(logarithms))[-_N_CANDIDATES:]
+    quantiles = np.linspace(0, len(values) - 2, 2 * _N_CANDIDATES - 1).astype(int)
+    places = np.unique(np.concatenate([widest, widest_in_logs, quantiles]))
+    return (values[places] + values[places + 1]) / 2
+
+
+def join_components(components: Array, n_clusters: int, X: Array | None) -> Array:
+    """Return labels for a graph of ``n_clusters`` or more components, which eigenvectors tie on.
+
+    Components are joined along their minimum spanning tree, in order of their distance times the
+    smaller size. Without the rows X, all but the largest are joined into one.
     """
     sizes = np.bincount(components)
-    if X is None or len(sizes) == count:
+    if X is None or len(sizes) == n_clusters:
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
-        return np.minimum(ranks, count - 1)[components].astype(np.int32)
+        return np.minimum(ranks, n_clusters - 1)[components].astype(np.int32)
 
-    rounds = spanning_edges(X, Metric(), components)
-    firsts, seconds, squares = map(np.concatenate, zip(*rounds, strict=True))
-    ends = components[firsts].tolist(), components[seconds].tolist()
-    heap = [(0.0, *edge) for edge in zip(np.sqrt(squares).tolist(), *ends, strict=True)]
+    firsts, seconds, squares = spanning_edges(X, Metric(), components).renumbered(components)
+    edges = zip(np.sqrt(squares).tolist(), firsts.tolist(), seconds.tolist(), strict=True)
+    # Costs only rise as components grow, so the heap holds lower bounds, mended as they come up.
+    heap = [(0.0, *edge) for edge in edges]
     heapq.heapify(heap)
     sets = DisjointSet(range(len(sizes)))
-    while sets.n_subsets > count:
-        stated, gap, a, b = heapq.heappop(heap)
+    while sets.n_subsets > n_clusters:
+        lower_bound, distance, a, b = heapq.heappop(heap)
         a, b = sets[a], sets[b]
-        if (cost := gap * min(sizes[a], sizes[b])) > stated:  # costs only ever rise
-            heapq.heappush(heap, (cost, gap, a, b))
+        cost = distance * min(sizes[a], sizes[b])
+        if cost > lower_bound:
+            heapq.heappush(heap, (cost, distance, a, b))
         elif sets.merge(a, b):
             sizes[sets[a]] = sizes[a] + sizes[b]
     roots = [sets[component] for component in range(len(sizes))]
     return np.unique(roots, return_inverse=True)[1][components].astype(np.int32)
 
 
-def adopt_isolated(coordinates: Array, isolated: Array, X: Array) -> Array:
-    """A row that is tied to no other takes the place of the nearest that is."""
-    xp, flags = namespace(X), to_host(isolated)
-    if not flags.any():
+def place_isolated(coordinates: Array, is_isolated: Array, X: Array) -> Array:
+    """Return the coordinates, with each isolated row given those of the nearest connected one."""
+    is_isolated = to_host(is_isolated)
+    if not is_isolated.any():
         return coordinates
-    sources, tied = np.arange(len(flags)), np.flatnonzero(~flags)
-    lone, others = (xp.take(X, constant(rows, X), axis=0) for rows in (sources[flags], tied))
-    sources[flags] = tied[to_host(nearest(lone, others))]
+    xp = namespace(X)
+    isolated, connected = np.flatnonzero(is_isolated), np.flatnonzero(~is_isolated)
+    isolated_rows = xp.take(X, constant(isolated, X), axis=0)
+    connected_rows = xp.take(X, constant(connected, X), axis=0)
+    sources = np.arange(len(is_isolated))
+    sources[isolated] = connected[to_host(nearest(isolated_rows, connected_rows))]
     return xp.take(coordinates, constant(sources, X), axis=0)

@@ -1,170 +1,204 @@
-"""From each kind of affinity to eigenvalues and coordinates."""
+"""The leading eigenvectors of an affinity matrix W, raw or normalised by its degrees D."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import diags_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from gpuclust._backend import Array, as_float64, constant, namespace, read_scalars
+from gpuclust._backend import Array, Workload, constant, namespace
+from gpuclust._core.context import open_context
 from gpuclust._core.iteration import Progress
-from gpuclust._linalg.eigensolver import DENSE_ROWS, Eigenpairs, Operator, leading_eigenpairs
+from gpuclust._core.validation import Seed, as_generator, check_integer, check_real, count_rows
+from gpuclust._linalg.eigensolver import (
+    MAX_DENSE_SIZE,
+    Eigenpairs,
+    Operator,
+    leading_eigenpairs,
+    require_solver_memory,
+)
 from gpuclust._linalg.multigrid import preconditioner, scaled
-from gpuclust._ops.chunked import by_rows
-from gpuclust._ops.distances import Metric, distances
-from gpuclust._ops.kernel_apply import kernel_apply
-from gpuclust._ops.sparse_product import sparse_product
+from gpuclust.cluster.spectral.affinity import (
+    Affinity,
+    rbf_affinity,
+    resolve_gamma,
+    sparse_operator,
+)
 
-_NOISE = 32  # in units of eps
-# Clusters lie in the span of the wanted vectors, whose error is about a residual over the gap.
-_GAP_SHARE = 0.1
-# Reading a small kernel matrix of wide rows is faster than computing it for every product.
-_MOST_STORED_BYTES, _COLUMNS_TO_STORE = 1 << 28, 48
+# This changes results. Clusters lie in the span of the wanted vectors, whose error is about a
+# residual over the eigengap. A tenth moves few rows across a border.
+_GAP_FRACTION = 0.1
 
-
-class Affinity(NamedTuple):
-    """A symmetric matrix W, by its products."""
-
-    operator: Operator
-    diagonal: Array | float
-    graph: Array = None  # W without its diagonal, if it is sparse
-    # Below this a degree is lost in the rounding of the diagonal.
-    least_degree: float = 0.0
-
-
-def rbf_affinity(X: Array, gamma: float) -> Affinity:
-    xp, metric = namespace(X), Metric("squares", "decay", gamma)
-    eps = float(xp.finfo(X.dtype).eps)
-    n_rows, width = X.shape
-    is_small = n_rows**2 * xp.finfo(X.dtype).bits // 8 <= _MOST_STORED_BYTES
-    stores = is_small and width >= _COLUMNS_TO_STORE and n_rows > DENSE_ROWS
-    operator = Operator(
-        partial(_times, distances(X, X, metric))
-        if stores
-        else lambda V: kernel_apply(X, X, xp.astype(V, X.dtype, copy=False), metric),
-        n_rows,
-        X,
-        _NOISE * eps,
-        matrix=lambda: distances(wide := as_float64(X), wide, metric),
-    )
-    return Affinity(operator, 1.0, least_degree=eps**0.5)
-
-
-def stored_affinity(table: Array) -> Affinity:
-    xp, eps = namespace(table), float(namespace(table).finfo(table.dtype).eps)
-
-    operator = Operator(
-        partial(_times, table),
-        table.shape[0],
-        table,
-        _NOISE * eps,
-        matrix=lambda: as_float64(table),
-    )
-    diagonal = as_float64(xp.linalg.diagonal(table))[:, None]
-    return Affinity(operator, diagonal, least_degree=eps**0.5 * read_scalars(xp.max(diagonal))[0])
-
-
-def _times(table: Array, V: Array) -> Array:
-    xp = namespace(table)
-    V = xp.astype(V, table.dtype, copy=False)
-    return by_rows(lambda rows: rows @ V, table, xp.float64, table.shape[1] // 8)
-
-
-def sparse_affinity(matrix: Array) -> Affinity:
-    diagonal = matrix.diagonal()
-    graph = (matrix - diags_array(diagonal)).tocsr() if diagonal.any() else matrix
-    return Affinity(_sparse_operator(matrix), diagonal[:, None], graph)
-
-
-def _sparse_operator(matrix: Array) -> Operator:
-    noise = _NOISE * 2.0**-40  # nearer than that to a repeated eigenvalue is as good as on it
-    return Operator(
-        lambda V: sparse_product(V, matrix),
-        matrix.shape[0],
-        matrix.data,
-        noise,
-        matrix=matrix.toarray,
-    )
+# This changes only speed: it is what the choice of backend expects of the eigensolver.
+EXPECTED_PRODUCTS = 10
 
 
 class Embedding(NamedTuple):
-    values: Array  # on the host, descending
-    coordinates: Array  # (n, count)
-    isolated: Array | None = None  # flags rows that are tied to no other
-    components: Array | None = None  # of a graph, on the host
+    """The nodes' coordinates along the leading eigenvectors."""
+
+    eigenvalues: Array  # (n_vectors,), on the host, descending
+    coordinates: Array  # (n_nodes, n_vectors)
     n_products: int = 0
-    root_degrees: Array = 1.0  # (n, 1); times these, the coordinates are orthonormal
+    is_isolated: Array | None = None  # (n_nodes,): those with no affinity to any other
+    components: Array | None = None  # (n_nodes,), on the host: the connected components of a graph
+    root_degrees: Array = 1.0  # (n_nodes, 1); times these, the coordinates are orthonormal
 
 
 @dataclass(frozen=True)
 class Embedder:
-    count: int
+    """Finds ``n_vectors`` leading eigenvectors, each to a residual of ``tol``."""
+
+    n_vectors: int
     tol: float
     rng: np.random.Generator
     progress: Progress
 
     def raw(self, affinity: Affinity) -> Embedding:
-        """The eigenvectors of W itself."""
-        found = self._solve(affinity.operator, self.count)
-        return Embedding(found.values, found.vectors, n_products=found.n_products)
+        """Return the eigenvectors of W itself."""
+        pairs = self._solve(affinity.operator, self.n_vectors)
+        return Embedding(pairs.values, pairs.vectors, pairs.n_products)
 
     def normalised(self, affinity: Affinity) -> Embedding:
-        """D^-1/2 times the eigenvectors of D^-1/2 W D^-1/2, where W has lost its diagonal."""
+        """Return D^-1/2 times the eigenvectors of D^-1/2 W D^-1/2, with W's diagonal removed."""
         if affinity.graph is not None:
-            return self._of_graph(affinity.graph)
-        operator, xp = affinity.operator, namespace(affinity.operator.like)
+            return self._normalised_graph(affinity.graph)
+        operator = affinity.operator
+        xp = namespace(operator.like)
 
-        def multiply(V: Array) -> Array:
+        def w_times(V: Array) -> Array:
             return operator.multiply(V) - affinity.diagonal * V
 
-        degrees = multiply(constant(np.ones((operator.size, 1)), operator.like))
-        isolated = degrees <= affinity.least_degree
-        scales = 1 / xp.sqrt(xp.where(isolated, xp.inf, degrees))
+        degrees = w_times(constant(np.ones((operator.size, 1)), operator.like))
+        is_isolated = degrees <= affinity.min_degree
+        scales = 1 / xp.sqrt(xp.where(is_isolated, xp.inf, degrees))  # D^-1/2
 
-        def matrix() -> Array:
-            assert operator.matrix
-            unit = xp.eye(operator.size, dtype=xp.bool, device=scales.device)
-            return scales * xp.where(unit, 0.0, operator.matrix()) * scales.T
+        def multiply(V: Array) -> Array:
+            return scales * w_times(scales * V)
 
-        balanced = operator._replace(
-            multiply=lambda V: scales * multiply(scales * V), matrix=matrix
-        )
-        found = self._solve(balanced, self.count)
+        def to_dense() -> Array:
+            assert operator.to_dense
+            on_diagonal = xp.eye(operator.size, dtype=xp.bool, device=scales.device)
+            return scales * xp.where(on_diagonal, 0.0, operator.to_dense()) * scales.T
+
+        pairs = self._solve(operator._replace(multiply=multiply, to_dense=to_dense), self.n_vectors)
         return Embedding(
-            found.values,
-            scales * found.vectors,
-            isolated[:, 0],
-            n_products=found.n_products + 1,
-            root_degrees=xp.sqrt(xp.where(isolated, affinity.least_degree + 1e-300, degrees)),
+            pairs.values,
+            scales * pairs.vectors,
+            n_products=pairs.n_products + 1,
+            is_isolated=is_isolated[:, 0],
+            root_degrees=xp.sqrt(xp.where(is_isolated, affinity.min_degree + 1e-300, degrees)),
         )
 
-    def _of_graph(self, graph: Array) -> Embedding:
-        """Each component has eigenvalue 1 and a known vector, so only the rest are searched for."""
-        degrees = graph.sum(axis=1)
-        isolated = degrees == 0
-        degrees[isolated] = degrees.max() or 1.0
-        components = connected_components(graph, directed=False)[1]
-        volumes = np.bincount(components, degrees * ~isolated)
-        largest = np.argsort(-volumes, kind="stable")[: min(self.count, np.count_nonzero(volumes))]
-        flat = (components[:, None] == largest) / np.sqrt(volumes[largest])
-        if len(largest) in (0, self.count):
-            flat = flat if len(largest) else np.ones((len(degrees), self.count))
-            return Embedding(np.ones(self.count), flat, isolated, components)
+    def _normalised_graph(self, graph: Array) -> Embedding:
+        """Return the normalised embedding of a sparse graph, on the host.
 
+        Each connected component has eigenvalue 1, with its indicator for coordinates. So only the
+        other eigenvectors are searched for.
+        """
+        degrees = graph.sum(axis=1)
+        is_isolated = degrees == 0
+        components = connected_components(graph, directed=False)[1]
+        indicators = self._largest_components(components, degrees)
+        n_known = indicators.shape[1]
+        if n_known == 0:  # there is no edge
+            indicators = np.ones((len(degrees), self.n_vectors))
+        if n_known in (0, self.n_vectors):
+            return Embedding(np.ones(self.n_vectors), indicators, 0, is_isolated, components)
+
+        root_degrees = np.sqrt(np.where(is_isolated, degrees.max(), degrees))
         # With neighbours near each other in memory, products are several times faster.
         order = reverse_cuthill_mckee(graph, symmetric_mode=True)
-        graph, roots = graph[order][:, order], np.sqrt(degrees[order])
-        operator = _sparse_operator(scaled(graph, 1 / roots, 1 / roots))._replace(
-            precondition=preconditioner(graph, roots**2) if len(roots) > DENSE_ROWS else None,
-            known=flat[order] * roots[:, None],
+        graph = graph[order][:, order]
+        roots = root_degrees[order]
+        operator = sparse_operator(scaled(graph, 1 / roots, 1 / roots))._replace(
+            precondition=preconditioner(graph, roots**2) if len(roots) > MAX_DENSE_SIZE else None,
+            deflated=indicators[order] * roots[:, None],
         )
-        found = self._solve(operator, self.count - len(largest))
-        values, others = np.r_[np.ones(len(largest)), found.values], np.empty(found.vectors.shape)
-        others[order] = found.vectors / roots[:, None]
-        coordinates, root_degrees = np.c_[flat, others], np.sqrt(degrees)[:, None]
-        return Embedding(values, coordinates, isolated, components, found.n_products, root_degrees)
+        pairs = self._solve(operator, self.n_vectors - n_known)
+        others = np.empty(pairs.vectors.shape)
+        others[order] = pairs.vectors / roots[:, None]
+        return Embedding(
+            eigenvalues=np.r_[np.ones(n_known), pairs.values],
+            coordinates=np.c_[indicators, others],
+            n_products=pairs.n_products,
+            is_isolated=is_isolated,
+            components=components,
+            root_degrees=root_degrees[:, None],
+        )
 
-    def _solve(self, operator: Operator, count: int) -> Eigenpairs:
-        return leading_eigenpairs(operator, count, self.rng, self.tol, _GAP_SHARE, self.progress)
+    def _largest_components(self, components: Array, degrees: Array) -> Array:
+        """Return indicator columns, over the root of its volume, for each of the largest."""
+        volumes = np.bincount(components, degrees)
+        n_largest = min(self.n_vectors, int(np.count_nonzero(volumes)))
+        largest = np.argsort(-volumes, kind="stable")[:n_largest]
+        return (components[:, None] == largest) / np.sqrt(volumes[largest])
+
+    def _solve(self, operator: Operator, n_pairs: int) -> Eigenpairs:
+        """Return the operator's leading eigenpairs, accurate enough to cluster by."""
+        return leading_eigenpairs(
+            operator, n_pairs, self.rng, self.tol, _GAP_FRACTION, self.progress
+        )
+
+
+def kernel_eigh(
+    X: Any,
+    n_components: int,
+    gamma: float | str = "auto",
+    *,
+    tol: float = 1e-9,
+    random_state: Seed = 0,
+    backend: str = "auto",
+) -> tuple[Array, Array]:
+    """Return the largest eigenvalues of ``exp(-gamma |x_i - x_j|^2)``, and their eigenvectors.
+
+    The kernel matrix is stored only if it is small.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        The rows.
+    n_components : int
+        The number of eigenpairs.
+    gamma : float or "auto", default="auto"
+        The kernel's inverse squared width. "auto" is 1 over the median squared distance to the
+        sqrt(m)-th neighbour among m sampled distinct rows, at most 2,000.
+    tol : float, default=1e-9
+        The most that a residual may be, as a fraction of the largest eigenvalue. It is at least
+        4e-6 for float32 rows. Not reaching it warns.
+    random_state : int, Generator, RandomState or None, default=0
+        Draws the starting vectors.
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute. The results are the same kind of array as X.
+
+    Returns
+    -------
+    eigenvalues : array of shape (n_components,)
+        In descending order.
+    eigenvectors : array of shape (n_samples, n_components)
+        Orthonormal columns, each with its largest entry positive.
+
+    Raises
+    ------
+    JobTooLargeError
+        If the search for that many eigenvectors cannot fit in memory.
+
+    Examples
+    --------
+    >>> from gpuclust import kernel_eigh
+    >>> X = [[0.0], [0.0], [0.0], [9.0], [9.0]]
+    >>> eigenvalues, eigenvectors = kernel_eigh(X, 2, gamma=1.0)
+    >>> eigenvalues.round(6)
+    array([3., 2.])
+    """
+    n_components = check_integer("n_components", n_components)
+    tol = check_real("tol", tol)
+    work = Workload("pairs", count_rows(X), passes=EXPECTED_PRODUCTS)
+    with open_context(X, backend, work) as context:
+        context.require_rows("n_components", n_components)
+        require_solver_memory(context.n_samples, n_components, context.X, "Lower n_components.")
+        rows = context.in_safe_dtype().X
+        kernel = rbf_affinity(rows, resolve_gamma(gamma, rows)).operator
+        pairs = leading_eigenpairs(kernel, n_components, as_generator(random_state), tol)
+        eigenvalues = context.to_device(pairs.values.copy())
+        eigenvectors = context.to_device(pairs.vectors)
+        return context.to_output(eigenvalues), context.to_output(eigenvectors)

@@ -1,45 +1,42 @@
-"""The spectral clustering estimator."""
+"""The spectral clustering estimator, and the checks of its parameters."""
 
-from typing import Annotated, Any, NamedTuple, Self
+from numbers import Integral
+from typing import Annotated, Any, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClusterMixin
+from sklearn.utils import check_scalar
 
-from gpuclust._backend import Array, Workload, constant, namespace, read_scalars, to_host
-from gpuclust._core.context import Context
+from gpuclust._backend import Array, Workload
 from gpuclust._core.estimator import Estimator
 from gpuclust._core.iteration import progress_bar
-from gpuclust._core.validation import Seed, as_generator, count_rows
-from gpuclust._linalg.eigensolver import require_solver_memory
-from gpuclust._ops.duplicates import distinct_rows
-from gpuclust.cluster.spectral import assignment
-from gpuclust.cluster.spectral.affinity import (
-    connectivity_graph,
-    density_weighted_graph,
-    require_graph_memory,
-    resolve_gamma,
+from gpuclust._core.validation import (
+    Seed,
+    as_generator,
+    check_integer,
+    check_option,
+    check_real,
+    count_rows,
 )
-from gpuclust.cluster.spectral.embedding import (
-    Affinity,
-    Embedder,
-    Embedding,
-    rbf_affinity,
-    sparse_affinity,
-    stored_affinity,
+from gpuclust.cluster.spectral.clustering import (
+    GRAPHS,
+    Settings,
+    nodes_of_graph,
+    nodes_of_rows,
+    nodes_of_table,
+    spectral_clustering,
 )
-from gpuclust.cluster.spectral.settings import MAX_CLUSTERS, N_NEIGHBORS, Settings, checked_settings
-from gpuclust.metrics.precomputed import check_sparse_symmetric, check_symmetric, is_rounding
+from gpuclust.cluster.spectral.embedding import EXPECTED_PRODUCTS
+from gpuclust.metrics.precomputed import check_sparse_symmetric
 
-_GRAPHS = {"auto": density_weighted_graph, "nearest_neighbors": connectivity_graph}
+# These change results.
+_MAX_CLUSTERS = 20  # each one more that "auto" considers costs an eigenvector
+_EIGEN_TOL = 1e-4  # labels need few digits, and the eigengap tightens this where it is narrow
 
-
-class _Nodes(NamedTuple):
-    """What is clustered: the rows, or for a graph only the distinct ones."""
-
-    affinity: Affinity
-    X: Array | None
-    of_row: Array | None = None
+_AFFINITIES = ("auto", "nearest_neighbors", "rbf", "precomputed")
+_ASSIGNMENTS = ("kmeans", "cluster_qr", "threshold")
+_EIGEN_SOLVERS = ("arpack", "lobpcg", "amg")
 
 
 class SpectralClustering(ClusterMixin, Estimator):
@@ -50,22 +47,23 @@ class SpectralClustering(ClusterMixin, Estimator):
     Parameters
     ----------
     n_clusters : int or "auto", default=8
-        "auto" reads a count from 2 to ``max_clusters`` from the eigenvalues.
+        The number of clusters. "auto" picks one from 2 to ``max_clusters``, by the eigengap.
     affinity : {"auto", "rbf", "nearest_neighbors", "precomputed"}, default="auto"
         "auto" is a neighbour graph whose edges weaken where rows are sparse, or "rbf" if ``gamma``
         is a number or ``normalize`` is False. "rbf" is the exact dense kernel, stored only if
         small. "precomputed" may be sparse too.
     gamma : float or "auto", default="auto"
-        Of the RBF kernel, exp(-gamma d^2).
+        The inverse squared width of the RBF kernel, exp(-gamma d^2). "auto" is 1 over the median
+        squared distance to the sqrt(m)-th neighbour among m sampled distinct rows.
     n_neighbors : int, default=10
-        Of each row in a graph; all other rows, if there are fewer.
+        The neighbours of each row in a graph, or all other rows if there are fewer.
     normalize : bool, default=True
         Use D^-1/2 W D^-1/2, with the diagonal of W removed. Otherwise W itself.
     assign_labels : {"kmeans", "cluster_qr", "threshold"}, default="kmeans"
-        "threshold" makes two clusters from one eigenvector: the first if not ``normalize``, and
-        otherwise the second, as the first is flat.
+        How coordinates become labels. "threshold" makes two clusters from one eigenvector: the
+        first if not ``normalize``, and otherwise the second, as the first is constant.
     threshold : float, optional
-        Rows above it get label 1. By default, the value that makes the least normalised cut.
+        Rows above it get label 1. By default, the value that makes the smallest normalised cut.
     n_components : int, optional
         The columns of ``embedding_``, which k-means clusters. By default, one for each cluster.
     max_clusters : int, default=20
@@ -80,29 +78,49 @@ class SpectralClustering(ClusterMixin, Estimator):
     n_jobs : int, optional
         Changes no result. The thread count follows threadpoolctl and ``OMP_NUM_THREADS``.
     random_state : int, Generator, RandomState or None
-        For the starting vectors and k-means.
+        Draws the starting vectors and the starts of k-means.
     verbose : bool, default=False
         Show the eigensolver's progress.
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute. Results are the same kind of array as X.
 
     Attributes
     ----------
     labels_ : array of shape (n_samples,)
+        The cluster of each row.
     n_clusters_ : int
-    eigenvalues_ : array
-        Of the matrix used, descending. With ``n_clusters="auto"``, all that were compared.
+        The number of clusters, as given or found.
+    eigenvalues_ : array of shape (n_eigenvalues,)
+        Those of the matrix used, descending. With ``n_clusters="auto"``, all that were compared.
     embedding_ : array of shape (n_samples, n_components)
+        Each row's coordinates along the leading eigenvectors.
     affinity_matrix_ : sparse array or None
         The graph, among the distinct rows in order of appearance. None for a dense affinity.
     gamma_, threshold_ : float or None
         The values used, where they apply.
     n_iter_ : int
-        Products with the affinity matrix.
+        The number of products with the affinity matrix.
     backend_, kernels_ : str
+        The backend that ran the fit, and whether it used "fused" or "portable" code.
+
+    References
+    ----------
+    J. Shi and J. Malik (2000). Normalized cuts and image segmentation. IEEE Transactions on Pattern
+    Analysis and Machine Intelligence 22(8).
+
+    A. Y. Ng, M. I. Jordan and Y. Weiss (2001). On spectral clustering: analysis and an algorithm.
+    Advances in Neural Information Processing Systems 14.
+
+    L. Zelnik-Manor and P. Perona (2004). Self-tuning spectral clustering. Advances in Neural
+    Information Processing Systems 17.
+
+    A. Damle, V. Minden and L. Ying (2019). Simple, direct and efficient multi-way spectral
+    clustering. Information and Inference 8(1).
 
     Examples
     --------
     >>> from sklearn.datasets import make_moons
+    >>> from gpuclust import SpectralClustering
     >>> X, _ = make_moons(1000, noise=0.1, random_state=0)
     >>> SpectralClustering("auto", random_state=0).fit(X).n_clusters_
     2
@@ -123,12 +141,12 @@ class SpectralClustering(ClusterMixin, Estimator):
         *,
         affinity: str = "auto",
         gamma: float | str = "auto",
-        n_neighbors: int = N_NEIGHBORS,
+        n_neighbors: int = 10,
         normalize: bool = True,
         assign_labels: str = "kmeans",
         threshold: float | None = None,
         n_components: int | None = None,
-        max_clusters: int = MAX_CLUSTERS,
+        max_clusters: int = _MAX_CLUSTERS,
         eigen_tol: float | str = "auto",
         eigen_solver: str | None = None,
         n_init: int | str = "auto",
@@ -155,44 +173,58 @@ class SpectralClustering(ClusterMixin, Estimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Cluster the rows of X, or the nodes of a precomputed affinity."""
-        settings, rng, graph = checked_settings(self), as_generator(self.random_state), None
-        if settings.affinity == "precomputed" and scipy.sparse.issparse(X):
-            graph = scipy.sparse.csr_array(X, dtype=float, copy=True)
-            graph.eliminate_zeros()
-            check_sparse_symmetric(graph)
-            X = graph.sum(axis=1)[:, None]  # a column to stand for it in the checks of every fit
+        """Cluster the rows of X, or the nodes of a precomputed affinity.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows, or with ``affinity="precomputed"`` a symmetric matrix, dense or sparse.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from gpuclust import SpectralClustering
+        >>> W = [[0, 1, 0, 0], [1, 0, 0.1, 0], [0, 0.1, 0, 1], [0, 0, 1, 0]]
+        >>> SpectralClustering(2, affinity="precomputed").fit(W).eigenvalues_.round(2)
+        array([1.  , 0.91])
+        """
+        settings = self._checked_settings()
+        rng = as_generator(self.random_state)
+        is_precomputed = settings.affinity == "precomputed"
+        graph = None
+        if is_precomputed and scipy.sparse.issparse(X):
+            graph = _checked_graph(X)
+            X = graph.sum(axis=1)[:, None]  # its degrees stand for it in the checks of every fit
         with (
-            self._fitting(X, None, _workload(settings.affinity, count_rows(X))) as context,
+            self._fit_context(X, None, _workload(settings.affinity, count_rows(X))) as context,
             progress_bar(self.verbose, "eigenvectors", "residual") as progress,
         ):
             context.require_rows("n_clusters", settings.n_clusters or 1)
-            self.gamma_ = None
-            self.threshold_ = None
-            if settings.affinity == "precomputed":
-                nodes = self._of_precomputed(context, graph, settings)
+            if graph is not None:
+                nodes = nodes_of_graph(graph, settings)
+            elif is_precomputed:
+                nodes = nodes_of_table(context.X, settings)
             else:
-                nodes = self._of_rows(context, settings)
-            n_vectors = min(settings.n_eigenvectors, nodes.affinity.operator.size)
-            embedder = Embedder(n_vectors, settings.eigen_tol, rng, progress)
-            found = (embedder.normalised if self.normalize else embedder.raw)(nodes.affinity)
-            found = self._with_isolated_placed(found, nodes)
-            self.n_clusters_ = settings.n_clusters or assignment.count_clusters(
-                found.values[: settings.max_clusters + 1], self.normalize
+                nodes = nodes_of_rows(context.in_safe_dtype().X, settings)
+            clustering = spectral_clustering(nodes, settings, rng, progress)
+            self._set_fitted(
+                context,
+                labels_=clustering.labels,
+                embedding_=clustering.coordinates,
+                eigenvalues_=clustering.eigenvalues,
+                affinity_matrix_=nodes.affinity.graph,
+                n_clusters_=clustering.n_clusters,
+                gamma_=nodes.gamma,
+                threshold_=clustering.threshold,
+                n_iter_=clustering.n_products,
+                n_features_in_=context.n_samples if is_precomputed else context.n_features,
             )
-            coordinates = found.coordinates[:, : settings.n_components or self.n_clusters_]
-            labels = self._assign(found, coordinates, nodes, settings, rng)
-            if nodes.of_row is not None:
-                labels, coordinates = to_host(labels)[nodes.of_row], coordinates[nodes.of_row]
-            self.labels_, self.embedding_ = (
-                context.to_output(labels),
-                context.to_output(coordinates),
-            )
-            self.eigenvalues_, self.n_iter_ = (
-                context.to_output(found.values.copy()),
-                found.n_products,
-            )
-            self.affinity_matrix_ = nodes.affinity.graph
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -200,89 +232,78 @@ class SpectralClustering(ClusterMixin, Estimator):
         tags.input_tags.pairwise = tags.input_tags.sparse = self.affinity == "precomputed"
         return tags
 
-    def _of_rows(self, context: Context, settings: Settings) -> _Nodes:
-        X = context.X if context.suits_float32() else context.in_float64().X
-        if settings.affinity == "rbf":
-            _require_feasible(settings, X.shape[0], X)
-            self.gamma_ = resolve_gamma(self.gamma, X)
-            return _Nodes(rbf_affinity(X, self.gamma_), X)
-        rows, inverse = distinct_rows(X)
-        require_graph_memory(len(rows), settings.n_neighbors)
-        _require_feasible(settings, len(rows), rows, is_graph=True)
-        X = namespace(X).take(X, constant(rows, X), axis=0) if len(rows) < len(inverse) else X
-        graph = _GRAPHS[settings.affinity](X, settings.n_neighbors)
-        return _Nodes(sparse_affinity(graph), X, inverse)
+    def _checked_settings(self) -> Settings:
+        """Return the parameters, checked alone and against each other."""
+        check_scalar(self.normalize, "normalize", (bool, np.bool_))
+        if self.eigen_solver is not None:
+            check_option("eigen_solver", self.eigen_solver, _EIGEN_SOLVERS)
+        if self.n_jobs is not None:
+            check_scalar(self.n_jobs, "n_jobs", Integral)
+        n_components = self.n_components
+        if n_components is not None:
+            n_components = check_integer("n_components", n_components)
+        max_clusters = check_integer("max_clusters", self.max_clusters, least=2)
+        assign_labels = check_option("assign_labels", self.assign_labels, _ASSIGNMENTS)
+        tol = _EIGEN_TOL if self.eigen_tol == "auto" else check_real("eigen_tol", self.eigen_tol)
+        return Settings(
+            affinity=self._checked_affinity(),
+            gamma=self.gamma,
+            n_neighbors=check_integer("n_neighbors", self.n_neighbors, least=2),
+            normalize=bool(self.normalize),
+            n_clusters=self._checked_n_clusters(max_clusters),
+            max_clusters=max_clusters,
+            n_components=n_components,
+            assign_labels=assign_labels,
+            n_init=1 if self.n_init == "auto" else check_integer("n_init", self.n_init),
+            threshold=self._checked_threshold(),
+            eigen_tol=tol,
+        )
 
-    def _of_precomputed(self, context: Context, graph: Array, settings: Settings) -> _Nodes:
-        like = context.X if graph is None else graph.data
-        _require_feasible(settings, context.X.shape[0], like, is_graph=graph is not None)
-        if graph is None:
-            check_symmetric(context.X)
-        entries = context.X if graph is None else np.append(graph.data, 0.0)[:, None]
-        least = min(read_scalars(namespace(entries).min(entries))[0], 0.0)
-        if self.normalize and not is_rounding(least, entries):
+    def _checked_affinity(self) -> str:
+        """Return the affinity that the parameters select, and refuse those that it cannot use."""
+        affinity = check_option("affinity", self.affinity, _AFFINITIES)
+        reason = f"affinity={affinity!r}"
+        if affinity == "auto" and (self.gamma != "auto" or not self.normalize):
+            affinity = "rbf"
+            reason = "affinity='rbf', which a numeric gamma or normalize=False selects"
+        if affinity != "rbf":
+            self._refuse_changed(reason, "gamma")
+        if affinity not in GRAPHS:
+            self._refuse_changed(reason, "n_neighbors")
+        return affinity
+
+    def _checked_n_clusters(self, max_clusters: int) -> int | None:
+        """Return the number of clusters, or None if the eigenvalues are to decide it."""
+        if self.n_clusters == "auto":
+            return 2 if self.assign_labels == "threshold" else None
+        n_clusters = check_integer("n_clusters", self.n_clusters)
+        if n_clusters > max_clusters and max_clusters != _MAX_CLUSTERS:
             raise ValueError(
-                "A precomputed affinity must not be negative, unless normalize=False. For "
-                "distances D, pass exp(-gamma * D**2)."
+                f"n_clusters={n_clusters} is above max_clusters={max_clusters}. Leave one out."
             )
-        if self.normalize and least and graph is not None:
-            graph = graph.maximum(0)
-        self.n_features_in_ = context.X.shape[0]
-        return _Nodes(stored_affinity(context.X) if graph is None else sparse_affinity(graph), None)
+        if self.assign_labels == "threshold" and n_clusters != 2:
+            raise ValueError(f'assign_labels="threshold" needs n_clusters=2, not {n_clusters}.')
+        return n_clusters
 
-    def _with_isolated_placed(self, found: Embedding, nodes: _Nodes) -> Embedding:
-        if found.isolated is None or found.coordinates.shape[0] == 1:
-            return found
-        if to_host(found.isolated).all():
-            advice = f"gamma={self.gamma_:g} is too large" if self.gamma_ else "check the affinity"
-            raise ValueError(f'No row has any affinity to another: {advice}. Try gamma="auto".')
-        if nodes.X is None:
-            return found
-        placed = assignment.adopt_isolated(found.coordinates, found.isolated, nodes.X)
-        return found._replace(coordinates=placed)
-
-    def _assign(
-        self,
-        found: Embedding,
-        coordinates: Array,
-        nodes: _Nodes,
-        settings: Settings,
-        rng: np.random.Generator,
-    ) -> Array:
-        count = self.n_clusters_
-        if found.components is not None and settings.threshold is None:
-            tied = np.count_nonzero(np.bincount(found.components) > 1)
-            if tied >= count:
-                return assignment.join_components(found.components, count, nodes.X)
-        if self.assign_labels == "kmeans":
-            return assignment.by_kmeans(coordinates, count, settings.n_init, rng)
-        if self.assign_labels == "cluster_qr":
-            return assignment.by_pivoted_qr(found.coordinates[:, :count] * found.root_degrees)
-        vector = to_host(found.coordinates)[:, int(self.normalize)]
-        if settings.threshold is None:
-            self.threshold_ = assignment.best_threshold(vector, nodes.affinity.operator)
-        else:
-            self.threshold_ = settings.threshold
-        return (vector > self.threshold_).astype(np.int32)
+    def _checked_threshold(self) -> float | None:
+        """Return the threshold if one is given, and refuse it where it has no use."""
+        if self.assign_labels != "threshold":
+            self._refuse_changed(f"assign_labels={self.assign_labels!r}", "threshold")
+        if self.threshold is None:
+            return None
+        return check_real("threshold", self.threshold, least=-np.inf)
 
 
-def _workload(affinity: str, n_rows: int) -> Workload:
-    if affinity in _GRAPHS:
-        return Workload("tree", n_rows)
-    return Workload("pairs", n_rows if affinity == "rbf" else 1, passes=10)
+def _checked_graph(matrix: Any) -> Array:
+    """Return a float64 CSR copy of a sparse affinity, or raise unless it is symmetric."""
+    graph = scipy.sparse.csr_array(matrix, dtype=float, copy=True)
+    graph.eliminate_zeros()
+    check_sparse_symmetric(graph)
+    return graph
 
 
-def _require_feasible(
-    settings: Settings, n_nodes: int, like: Array, is_graph: bool = False
-) -> None:
-    """Refuse more eigenvectors than can fit or exist, before any affinity is computed."""
-    require_solver_memory(
-        n_nodes,
-        min(settings.n_eigenvectors, n_nodes),
-        like,
-        "Lower n_clusters, n_components or max_clusters.",
-        dear_products=not (is_graph and settings.normalize),
-    )
-    for name in ("n_clusters", "n_components"):
-        if (count := getattr(settings, name) or 1) > n_nodes:
-            raise ValueError(f"X has only {n_nodes} distinct rows, fewer than {name}={count}.")
+def _workload(affinity: str, n_samples: int) -> Workload:
+    """Describe the job, for the choice of backend."""
+    if affinity in GRAPHS:
+        return Workload("tree", n_samples)
+    return Workload("pairs", n_samples if affinity == "rbf" else 1, passes=EXPECTED_PRODUCTS)

@@ -9,7 +9,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 from gpuclust import AgglomerativeClustering, JobTooLargeError, linkage
-from gpuclust.cluster.hierarchy.rules import LINKAGES
+from gpuclust.cluster.hierarchy.linkages import LINKAGES
 from tests.support import hard_table, host
 
 OF_CENTRES = ["ward", "centroid", "median"]

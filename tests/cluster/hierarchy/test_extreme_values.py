@@ -7,7 +7,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist
 
 from gpuclust import linkage
-from gpuclust.cluster.hierarchy.rules import LINKAGES
+from gpuclust.cluster.hierarchy.linkages import LINKAGES
 from tests.fill_values import every_filling
 from tests.support import host
 

@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,20 +11,21 @@ from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import cluster
 
 from gpuclust import AgglomerativeClustering, JobTooLargeError, linkage
-from gpuclust.cluster.hierarchy import rounds, stores
-from gpuclust.cluster.hierarchy.rules import LINKAGES
+from gpuclust._kernels.linkage import LanceWilliamsUpdate, MergeTerms
+from gpuclust.cluster.hierarchy import cluster_distances, reciprocal_neighbours
+from gpuclust.cluster.hierarchy.linkages import LINKAGES, Linkage
 from tests.support import assert_same_partition, blobs, hard_table, host, seeds
 
 every_linkage = pytest.mark.parametrize("method", LINKAGES)
 OF_DISTANCES = [name for name, rule in LINKAGES.items() if not rule.of_centres]
 
 
-@pytest.fixture(params=["rounds", "stalled"])
-def engine(request, monkeypatch):
-    if request.param == "stalled":
-        monkeypatch.setattr(rounds, "_FEW_CLUSTERS", 0)
-        for store in (stores.Centres, stores.Table):
-            monkeypatch.setattr(store, "least_pairs", lambda self, count: 5)
+@pytest.fixture(params=["reciprocal neighbours", "generic"])
+def algorithm(request, monkeypatch):
+    if request.param == "generic":
+        monkeypatch.setattr(reciprocal_neighbours, "_FEW_CLUSTERS", 0)
+        for distances in (cluster_distances.Centres, cluster_distances.Table):
+            monkeypatch.setattr(distances, "min_pairs", lambda self, n_clusters: 5)
 
 
 def assert_same_tree(got, want, rtol=1e-9):
@@ -34,9 +36,41 @@ def assert_same_tree(got, want, rtol=1e-9):
 @every_linkage
 @settings(max_examples=6)
 @given(seeds, st.integers(2, 90), st.sampled_from([1, 3, 20]))
-def test_the_tree_is_scipys(backend, engine, method, seed, n_rows, width):
-    X = hard_table("plain", (n_rows, width), float, seed)
+def test_the_tree_is_scipys(backend, algorithm, method, seed, n_samples, n_features):
+    X = hard_table("plain", (n_samples, n_features), float, seed)
     assert_same_tree(linkage(backend.put(X), method), hierarchy.linkage(X, method))
+
+
+@every_linkage
+def test_each_lance_williams_update_as_written_gives_scipys_heights(method):
+    X = hard_table("plain", (20, 3), float)
+    definition = LINKAGES[method]
+    power = 2 if definition.of_centres else 1
+    table = squareform(pdist(X)) ** power
+    sizes = np.ones(len(X))
+    costs = []
+    while len(table) > 1:
+        off_diagonal = np.where(np.eye(len(table)), np.inf, table)
+        i, j = divmod(off_diagonal.argmin(), len(table))
+        costs.append(table[i, j])
+        fraction = definition.fractions(sizes[[i]], sizes[[j]])
+        terms = MergeTerms(fraction, table[i, j], sizes[i], sizes[j], sizes)
+        table[i] = table[:, i] = definition.update(table[i], table[j], terms)
+        sizes[i] += sizes[j]
+        table = np.delete(np.delete(table, j, axis=0), j, axis=1)
+        sizes = np.delete(sizes, j)
+    assert_allclose(costs, hierarchy.linkage(X, method)[:, 2] ** power)
+
+
+class UncompiledMean(LanceWilliamsUpdate):
+    def __call__(self, d_ik, d_jk, merge):
+        return (1 - merge.fraction) * d_ik + merge.fraction * d_jk
+
+
+def test_an_update_that_no_kernel_knows_runs_as_written(backend, algorithm, monkeypatch):
+    monkeypatch.setitem(LINKAGES, "average", Linkage(UncompiledMean()))
+    X = hard_table("plain", (40, 3), float)
+    assert_same_tree(linkage(backend.put(X), "average"), hierarchy.linkage(X, "average"))
 
 
 @every_linkage
@@ -73,14 +107,16 @@ def height(X, a, b, method):
 
 
 @pytest.mark.parametrize("method", ["single", "complete", "average", "ward", "centroid"])
-def test_with_ties_every_merge_is_a_cheapest_one(backend, engine, method):
+def test_with_ties_every_merge_is_a_cheapest_one(backend, algorithm, method):
     X = hard_table("ties", (30, 3), float)
     matrix, clusters = host(linkage(backend.put(X), method)), {i: [i] for i in range(30)}
     for number, (a, b, cost, size) in enumerate(matrix, 30):
-        least = min(
+        min_height = min(
             height(X, *pair, method) for pair in itertools.combinations(clusters.values(), 2)
         )
-        assert [cost, height(X, clusters[a], clusters[b], method)] == pytest.approx([least] * 2)
+        assert [cost, height(X, clusters[a], clusters[b], method)] == pytest.approx(
+            [min_height] * 2
+        )
         clusters[number] = clusters.pop(a) + clusters.pop(b)
         assert len(clusters[number]) == size
 
@@ -93,10 +129,10 @@ def test_degenerate_inputs_take_few_rounds(method, shape, monkeypatch):
         "chain": np.arange(1600.0)[:, None] ** 2,
         "duplicates": np.eye(4)[np.arange(1600) % 4],
     }[shape]
-    calls, survivors = [], rounds.Pairing
-    monkeypatch.setattr(rounds, "Pairing", lambda *args: calls.append(1) or survivors(*args))
+    rounds = Mock(wraps=reciprocal_neighbours._merge_pairs)
+    monkeypatch.setattr(reciprocal_neighbours, "_merge_pairs", rounds)
     assert hierarchy.is_valid_linkage(linkage(X, method))
-    assert len(calls) < 120
+    assert rounds.call_count < 120
 
 
 @every_linkage
@@ -125,10 +161,8 @@ def test_watermelon(public_table):
 
 def test_attributes_are_scikit_learns():
     X, options = hard_table("plain", (80, 3), float), {"n_clusters": None, "distance_threshold": 3}
-    model, peer = (
-        AgglomerativeClustering(**options).fit(X),
-        cluster.AgglomerativeClustering(**options).fit(X),
-    )
+    model = AgglomerativeClustering(**options).fit(X)
+    peer = cluster.AgglomerativeClustering(**options).fit(X)
     assert_array_equal(model.children_, peer.children_)
     assert_allclose(model.distances_, peer.distances_)
     assert_same_partition(model.labels_, peer.labels_)
@@ -172,9 +206,9 @@ def test_far_more_columns_than_rows(backend, method):
 
 
 @every_linkage
-@pytest.mark.parametrize("n_rows", [2, 70])
-def test_condensed_distances_on_any_backend(backend, engine, method, n_rows):
-    condensed = pdist(hard_table("plain", (n_rows, 3), float))
+@pytest.mark.parametrize("n_samples", [2, 70])
+def test_condensed_distances_on_any_backend(backend, algorithm, method, n_samples):
+    condensed = pdist(hard_table("plain", (n_samples, 3), float))
     given = backend.put(condensed.copy())
     assert_same_tree(linkage(given, method), hierarchy.linkage(condensed, method))
     assert_array_equal(host(given), condensed)

@@ -21,8 +21,8 @@ TEXTBOOK = np.array(
 X, TRUTH = blobs([[0, 0], [12, 0], [0, 12]], 30, 1)
 
 
-def cluster(X, k, **options):
-    return SpectralClustering(k, random_state=0, **options).fit(X)
+def cluster(X, n_clusters, **options):
+    return SpectralClustering(n_clusters, random_state=0, **options).fit(X)
 
 
 @pytest.mark.parametrize(
@@ -72,10 +72,10 @@ def test_public_shapes(public_table):
         assert cluster(table[:, :-1], "auto").n_clusters_ == len(set(table[:, -1]))
 
 
-@pytest.mark.parametrize(("name", "count"), [("s3", 15), ("a1", 20), ("d31", 31), ("a3", 50)])
-def test_public_touching_clusters_are_counted(public_table, name, count):
+@pytest.mark.parametrize(("name", "n_clusters"), [("s3", 15), ("a1", 20), ("d31", 31), ("a3", 50)])
+def test_public_touching_clusters_are_counted(public_table, name, n_clusters):
     rows = public_table(f"{name}.csv.gz")[:, :-1]
-    assert cluster(rows, "auto", max_clusters=60).n_clusters_ == count
+    assert cluster(rows, "auto", max_clusters=60).n_clusters_ == n_clusters
 
 
 def test_digits():
@@ -118,7 +118,7 @@ def test_noisy_moons_beside_a_majority_of_another_density(spread, assign_labels)
 def test_the_k_cycle_finds_the_same_eigenvalues_in_fewer_steps(monkeypatch):
     rows, _ = noisy_shapes("circles", 20_000, 2)
     plain = cluster(rows, 2, eigen_tol=1e-8)
-    monkeypatch.setattr("gpuclust._linalg.multigrid._LEAST_REPEATED", 1000)
+    monkeypatch.setattr("gpuclust._linalg.multigrid._MIN_K_CYCLE_NODES", 1000)
     repeated = cluster(rows, 2, eigen_tol=1e-8)
     assert_allclose(repeated.eigenvalues_, plain.eigenvalues_, rtol=0, atol=1e-9)
     assert repeated.n_iter_ < plain.n_iter_
@@ -143,14 +143,14 @@ def test_other_shapes(shape, seed):
     assert adjusted_rand_score(truth, cluster(rows, truth.max() + 1).labels_) > 0.9
 
 
-@pytest.mark.parametrize("k", [2, 3, 4])
-def test_more_as_many_or_fewer_components_than_clusters(backend, k):
+@pytest.mark.parametrize("n_clusters", [2, 3, 4])
+def test_more_as_many_or_fewer_components_than_clusters(backend, n_clusters):
     rows, truth = blobs([[0, 0], [20, 0], [200, 0]], 40, 1)
-    labels = host(cluster(backend.put(rows), k).labels_)
-    assert len(set(labels)) == k
-    if k < 4:
-        assert_same_partition(labels, truth if k == 3 else truth == 2)
-    assert len(set(zip(labels, truth, strict=True))) == max(k, 3)
+    labels = host(cluster(backend.put(rows), n_clusters).labels_)
+    assert len(set(labels)) == n_clusters
+    if n_clusters < 4:
+        assert_same_partition(labels, truth if n_clusters == 3 else truth == 2)
+    assert len(set(zip(labels, truth, strict=True))) == max(n_clusters, 3)
 
 
 @pytest.mark.parametrize("affinity", ["auto", "rbf"])
@@ -163,11 +163,11 @@ def test_duplicates_and_outliers(backend, dtype, affinity):
 
 @pytest.mark.parametrize("fill", [-9999, 1e20, np.finfo(np.float32).min])
 @pytest.mark.parametrize("affinity", ["auto", "nearest_neighbors", "rbf"])
-@pytest.mark.parametrize(("n_filled", "k"), [(1, 3), (300, 4)])
-def test_a_fill_value_leaves_the_other_rows_alone(dtype, fill, affinity, n_filled, k):
+@pytest.mark.parametrize(("n_filled", "n_clusters"), [(1, 3), (300, 4)])
+def test_a_fill_value_leaves_the_other_rows_alone(dtype, fill, affinity, n_filled, n_clusters):
     rows, truth = blobs([[0, 0, 0], [12, 0, 0], [24, 0, 0]], 160, 1)
     rows[:n_filled, 0] = fill
-    model = cluster(rows.astype(dtype), k, affinity=affinity)
+    model = cluster(rows.astype(dtype), n_clusters, affinity=affinity)
     assert_same_partition(model.labels_[n_filled:], truth[n_filled:])
     assert np.isfinite(model.embedding_).all()
 
@@ -185,10 +185,8 @@ def test_one_distinct_row():
 
 @pytest.mark.parametrize("normalize", [True, False])
 def test_precomputed_dense_and_sparse(backend, normalize):
-    kernel, want = (
-        np.exp(-0.1 * squares(X, X)),
-        cluster(X, 3, affinity="rbf", gamma=0.1, normalize=normalize),
-    )
+    kernel = np.exp(-0.1 * squares(X, X))
+    want = cluster(X, 3, affinity="rbf", gamma=0.1, normalize=normalize)
     for given in (backend.put(kernel), scipy.sparse.csr_matrix(kernel)):
         model = cluster(given, 3, affinity="precomputed", normalize=normalize)
         assert_same_partition(model.labels_, TRUTH)
@@ -281,7 +279,7 @@ def test_more_runs_of_kmeans_give_less_inertia(backend):
 )
 def test_a_job_that_cannot_fit_is_refused_before_any_search(call, name, monkeypatch):
     monkeypatch.setattr("gpuclust._backend.memory.free_host_bytes", lambda: 4 << 30)
-    monkeypatch.delattr("gpuclust.cluster.spectral.affinity.neighbours")
+    monkeypatch.delattr("gpuclust.cluster.spectral.graphs.neighbours")
     with pytest.raises(JobTooLargeError, match=name):
         call(np.random.default_rng(0).random((50_000, 2)))
 

@@ -1,7 +1,7 @@
 """A k-d tree: the one spatial index.
 
 It is a complete binary tree in an array. Node i has children 2i and 2i + 1, and the second half of
-the nodes are leaves of ``LEAF`` consecutive points. Leaves past the last point are empty.
+the nodes are leaves of ``LEAF_SIZE`` consecutive points. Leaves past the last point are empty.
 """
 
 from functools import partial
@@ -13,41 +13,55 @@ from gpuclust._backend import Array
 from gpuclust._kernels.cpu.compiler import frozen, inlined, kernel
 from gpuclust._kernels.cpu.threads import over_spans
 
-LEAF = 16
-_SAMPLED_POINTS = 16
-_POINTS_TO_A_THREAD = 1 << 13
+# These change only speed.
+LEAF_SIZE = 16
+_SAMPLED_POINTS = 16  # from which a node's widest column is judged
+_POINTS_PER_THREAD = 1 << 13
 
 
-class Tree(NamedTuple):
-    order: Array  # the row at each place
-    points: Array
-    lows: Array  # (nodes, d): each node's bounding box
-    highs: Array
+class KDTree(NamedTuple):
+    """The points in the order of the leaves, and the bounding box of each node."""
+
+    order: Array  # (n_samples,): the row of X at each place
+    points: Array  # (n_samples, n_features)
+    lows: Array  # (n_nodes, n_features)
+    highs: Array  # (n_nodes, n_features)
 
     @classmethod
-    def of(cls, X: Array) -> "Tree":
-        X, n_leaves = frozen(X), 1 << ((len(X) - 1) // LEAF).bit_length()
-        order, keys = np.arange(len(X), dtype=np.int32), np.empty(len(X), X.dtype)
-        top, fork = n_leaves * LEAF, min(n_leaves * LEAF, _POINTS_TO_A_THREAD)
-        for size in (top >> level for level in range((top // fork).bit_length() - 1)):
-            over_spans(partial(_divide, X, order, keys, size, size // 2), len(X), size)
-        over_spans(partial(_divide, X, order, keys, fork, LEAF), len(X), fork)
+    def build(cls, X: Array) -> "KDTree":
+        """Return the tree of the rows of X."""
+        X = frozen(X)
+        order = np.arange(len(X), dtype=np.int32)
+        keys = np.empty(len(X), X.dtype)
+        # Large nodes are split a level at a time. Below them, each thread takes whole subtrees.
+        size = _n_leaves(len(X)) * LEAF_SIZE
+        while size > _POINTS_PER_THREAD:
+            over_spans(partial(_split_nodes, X, order, keys, size, size // 2), len(X), size)
+            size //= 2
+        over_spans(partial(_split_nodes, X, order, keys, size, LEAF_SIZE), len(X), size)
         points = X.take(order, axis=0)
-        return cls(order, frozen(points), *cls.extremes(points))
+        return cls(order, frozen(points), *node_ranges(points))
 
-    @staticmethod
-    def extremes(values: Array) -> tuple[Array, Array]:
-        """For each node, the least and greatest of its points' (points, columns) ``values``."""
-        shape = 2 << ((len(values) - 1) // LEAF).bit_length(), values.shape[1]
-        lows, highs = np.full(shape, np.inf, values.dtype), np.full(shape, -np.inf, values.dtype)
-        _fill_extremes(frozen(values), lows, highs)
-        return lows, highs
+
+def node_ranges(values: Array) -> tuple[Array, Array]:
+    """Return each node's minima and maxima of (n_samples, n_columns) ``values`` in tree order."""
+    shape = 2 * _n_leaves(len(values)), values.shape[1]
+    lows = np.full(shape, np.inf, values.dtype)
+    highs = np.full(shape, -np.inf, values.dtype)
+    _fill_ranges(frozen(values), lows, highs)
+    return lows, highs
+
+
+def _n_leaves(n_samples: int) -> int:
+    """Return the smallest power of two of leaves that holds this many points."""
+    return 1 << ((n_samples - 1) // LEAF_SIZE).bit_length()
 
 
 @kernel
-def _fill_extremes(values: Array, lows: Array, highs: Array) -> None:
+def _fill_ranges(values: Array, lows: Array, highs: Array) -> None:
+    """Widen each leaf's range to its values, and then each node's to its children's."""
     for i in range(len(values)):
-        leaf = len(lows) // 2 + i // LEAF
+        leaf = len(lows) // 2 + i // LEAF_SIZE
         for column in range(values.shape[1]):
             lows[leaf, column] = min(lows[leaf, column], values[i, column])
             highs[leaf, column] = max(highs[leaf, column], values[i, column])
@@ -58,52 +72,61 @@ def _fill_extremes(values: Array, lows: Array, highs: Array) -> None:
 
 
 @kernel
-def _divide(
-    X: Array, order: Array, keys: Array, size: int, least: int, start: int, stop: int
+def _split_nodes(
+    X: Array, order: Array, keys: Array, size: int, final_size: int, start: int, stop: int
 ) -> None:
-    """Halve the nodes of ``size`` places along their widest columns, until they have ``least``."""
-    while size > least:
+    """Halve the nodes of ``size`` places along their widest columns, down to ``final_size``."""
+    while size > final_size:
         for first in range(start, stop - size // 2, size):
             last = min(first + size, stop)
             column = _widest_column(X, order, first, last)
             for place in range(first, last):
                 keys[place] = X[np.uint32(order[place]), column]
-            _select(keys, order, first, last, first + size // 2)
+            _quickselect(keys, order, first, last, first + size // 2)
         size //= 2
 
 
 @inlined
 def _widest_column(X: Array, order: Array, first: int, last: int) -> int:
-    widest, most = 0, -1.0
+    """Return the column of greatest range in a sample of the places ``first`` to ``last``."""
+    widest, max_range = 0, -1.0
     for column in range(X.shape[1]):
         low = high = X[order[first], column]
         for place in range(first, last, max(1, (last - first) // _SAMPLED_POINTS)):
             value = X[np.uint32(order[place]), column]
             low, high = min(low, value), max(high, value)
-        if high - low > most:
-            widest, most = column, high - low
+        if high - low > max_range:
+            widest, max_range = column, high - low
     return widest
 
 
 @inlined
-def _select(keys: Array, order: Array, first: int, last: int, middle: int) -> None:
-    """Quickselect, without branches on the keys, as those cannot be predicted."""
+def _quickselect(keys: Array, order: Array, first: int, last: int, middle: int) -> None:
+    """Reorder the places so that no key before ``middle`` exceeds one from there on."""
     draw = np.uint64(middle)
     while last - first > 1:
+        # Knuth's linear congruential generator picks the pivot.
         draw = draw * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         pivot = keys[first + np.int64(draw >> np.uint64(33)) % (last - first)]
         split = _partition(keys, order, first, last, pivot, False)
-        if split == first:  # the pivot is the least, so set all that equal it aside
+        if split == first:  # the pivot is the minimum, so set all that equal it aside
             split = _partition(keys, order, first, last, pivot, True)
             if middle <= split:
                 return
-        first, last = (first, split) if middle < split else (split, last)
+        if middle < split:
+            last = split
+        else:
+            first = split
 
 
 @inlined
 def _partition(
     keys: Array, order: Array, first: int, last: int, pivot: float, or_equal: bool
 ) -> Any:
+    """Move the keys below the pivot to the front, and return the place after them.
+
+    No branch depends on a key, as those cannot be predicted.
+    """
     split = np.uint64(first)
     for place in range(np.uint64(first), np.uint64(last)):
         key, row = keys[place], order[place]
