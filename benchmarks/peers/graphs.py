@@ -9,7 +9,7 @@ from sklearn.cluster import SpectralClustering
 from benchmarks.peers.peer import Call, Peer
 from gpuclust.cli._bench.families import Problem
 from gpuclust.cli._bench.families.graphs import gamma_for
-from gpuclust.cluster.hierarchy.rules import LINKAGES
+from gpuclust.cluster.hierarchy.linkages import LINKAGES
 
 
 def _sklearn_spectral(affinity: str, solver: str, problem: Problem) -> Call:

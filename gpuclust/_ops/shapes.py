@@ -32,10 +32,10 @@ SHAPES = {
     "label_reductions": {"X": _ROWS, "Y": _OTHER_ROWS, "starts": "n_starts"},
     "merge_in_table": {
         "cells": "n_cells",
-        "lines": "n_clusters",
+        "row_starts": "n_clusters",
         "pairing.firsts": "n_pairs",
         "pairing.seconds": "n_pairs",
-        "pairing.shares": "n_pairs",
+        "pairing.fractions": "n_pairs",
     },
     "min_plus": {"left": "n_rows, depth", "right": "depth, n_columns"},
     "nearest": {"X": _ROWS, "centres": _CENTRES},

@@ -9,8 +9,8 @@ from gpuclust.cluster.kmeans.scatter_clustering import ScatterClustering
 from gpuclust.cluster.neural.competitive import CompetitiveLearning
 from gpuclust.cluster.neural.lvq import LVQ
 from gpuclust.cluster.neural.som import SelfOrganizingMap
+from gpuclust.cluster.spectral.embedding import kernel_eigh
 from gpuclust.cluster.spectral.estimator import SpectralClustering
-from gpuclust.cluster.spectral.kernel_matrix import kernel_eigh
 
 __all__ = [
     "LVQ",

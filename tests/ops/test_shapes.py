@@ -9,7 +9,7 @@ from gpuclust._ops.distances import Metric, distances, paired_squared_distances
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.kernel_apply import kernel_apply, label_reductions
 from gpuclust._ops.nearest import nearest
-from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust._ops.neighbours import Rules, WardCost, neighbours
 from gpuclust._ops.normalize import cosine_coordinates
 from gpuclust._ops.projection import project
 from gpuclust._ops.soft_sums import Components, SecondMoments, soft_rows, soft_sums
@@ -32,7 +32,7 @@ MISFITS = {
     "previous": lambda X, labels, of: group_sums(X, labels, of(3, 4), None, labels[:1]),
     "vectors": lambda X, labels, of: kernel_apply(X, of(3, 4), of(2, 2), Metric()),
     "reduced rows": lambda X, labels, of: label_reductions(X, of(3, 5), np.r_[0, 3], Metric()),
-    "sizes": lambda X, labels, of: neighbours(X, np.arange(9), 1, Rules(sizes=np.ones(8))),
+    "sizes": lambda X, labels, of: neighbours(X, np.arange(9), 1, Rules(cost=WardCost(np.ones(8)))),
     "origin": lambda X, labels, of: project(X, of(1), of(2, 4)),
     "axes": lambda X, labels, of: project(X, of(4), of(2, 3)),
     "shift": lambda X, labels, of: project(X, of(4), of(2, 4), of(3)),

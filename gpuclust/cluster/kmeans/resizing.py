@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuclust._backend import Array, as_float64, constant, namespace, to_host
-from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust._ops.neighbours import Rules, WardCost, neighbours
 from gpuclust.cluster.kmeans.geometry import Geometry
 from gpuclust.cluster.kmeans.lloyd import Clustering
 
@@ -46,7 +46,7 @@ def merge(clustering: Clustering, count: int, geometry: Geometry) -> Array:
 
 def _cheapest_partners(means: Array, weights: Array) -> tuple[Array, Array]:
     sizes = np.maximum(weights / weights.max(), _NO_WEIGHT)
-    partners, costs = neighbours(means, np.arange(len(sizes)), 1, Rules(sizes=sizes))
+    partners, costs = neighbours(means, np.arange(len(sizes)), 1, Rules(cost=WardCost(sizes)))
     return partners[:, 0], costs[:, 0]
 
 

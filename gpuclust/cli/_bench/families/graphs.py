@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuclust._backend import Array, to_host
 from gpuclust.cli._bench.families.family import Family, Problem, mean_square
-from gpuclust.cluster.hierarchy.rules import LINKAGES
+from gpuclust.cluster.hierarchy.linkages import LINKAGES
 from gpuclust.cluster.hierarchy.tree import linkage
 from gpuclust.cluster.spectral.estimator import SpectralClustering
 
