@@ -23,7 +23,7 @@ from gpuclust._backend import (
 )
 from gpuclust._core.iteration import Progress, Result, iterate, silent
 from gpuclust._data import Block, ResidentRows, Rows, assignment
-from gpuclust._ops.neighbours import Rules, neighbours
+from gpuclust._ops.neighbours import Rules, WardCost, neighbours
 from gpuclust.cluster.kmeans.geometry import Geometry
 from gpuclust.cluster.kmeans.lloyd import Clustering, Lloyd
 
@@ -195,7 +195,7 @@ def _cheapest_pairs(means: Array, sizes: Array, max_pairs: int) -> tuple[Array, 
     """Return the clusters that stay, and the one that each absorbs, which is itself if none."""
     clusters = np.arange(len(sizes))
     relative_sizes = np.maximum(sizes / sizes.max(), _MIN_SIZE)
-    partners, costs = neighbours(means, clusters, 1, Rules(sizes=relative_sizes))
+    partners, costs = neighbours(means, clusters, 1, Rules(cost=WardCost(relative_sizes)))
     absorbs = clusters.copy()
     for cluster in np.argsort(costs[:, 0], kind="stable")[:max_pairs]:
         partner = partners[cluster, 0]
