@@ -1,4 +1,4 @@
-"""How the gaps between two rows become one number."""
+"""The argument that says how the differences between two rows become one number."""
 
 from typing import Literal, NamedTuple
 
@@ -7,9 +7,24 @@ Finish = Literal["scale", "root", "decay"]
 
 
 class Metric(NamedTuple):
-    """First the gaps are folded into t: the sum of their squares, the sum or the largest of their
-    sizes, their p-norm, or the count of those that are not 0. Then t is finished: ``scale * t``,
-    ``sqrt(t)`` or ``exp(-scale * t)``. Only squares take the last two."""
+    """A distance or a similarity between rows, as two steps that every kernel knows.
+
+    First the ``accumulator`` reduces the differences x - y over the features to one total t:
+
+    - "squares": the sum of their squares;
+    - "absolute": the sum of their absolute values;
+    - "maximum": the largest absolute value;
+    - "power": their ``p``-norm;
+    - "unequal": the number that are not 0.
+
+    Then ``finish`` maps the total to the result. Only "squares" takes the last two:
+
+    - "scale": ``scale * t``;
+    - "root": ``sqrt(t)``;
+    - "decay": ``exp(-scale * t)``, which is the Gaussian (RBF) kernel.
+
+    The default is the squared Euclidean distance.
+    """
 
     accumulator: Accumulator = "squares"
     finish: Finish = "scale"
@@ -18,3 +33,5 @@ class Metric(NamedTuple):
 
 
 EUCLIDEAN = Metric("squares", "root")
+# For rows that are L2-normalised, where 1 - cos(x, y) = |x - y|^2 / 2.
+COSINE = Metric("squares", scale=0.5)

@@ -14,12 +14,13 @@ from gpuclust._backend import (
     squared_norms,
 )
 from gpuclust._kernels import cpu, gpu
-from gpuclust._kernels.metric import EUCLIDEAN, Metric
+from gpuclust._kernels.metric import COSINE, EUCLIDEAN, Metric
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.dispatch import operation, pair_work
 from gpuclust._ops.expansion import exact_squares, is_tiny
 
 __all__ = [
+    "COSINE",
     "EUCLIDEAN",
     "Metric",
     "distances",
