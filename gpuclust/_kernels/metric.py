@@ -35,3 +35,8 @@ class Metric(NamedTuple):
 EUCLIDEAN = Metric("squares", "root")
 # For rows that are L2-normalised, where 1 - cos(x, y) = |x - y|^2 / 2.
 COSINE = Metric("squares", scale=0.5)
+
+# This changes results. The expansion |x|^2 - 2 x.y + |y|^2 is kept only where it comes to more than
+# this fraction of |x|^2 + |y|^2, so that cancellation costs at most 5 bits. Any other entry is
+# recomputed from differences.
+TRUSTED_FRACTION = 2.0**-5

@@ -1,4 +1,4 @@
-"""Distances: the whole table, or one chosen entry for each row."""
+"""Distances under any `Metric`: the whole table, or one chosen entry for each row."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gpuclust._backend import (
     squared_norms,
 )
 from gpuclust._kernels import cpu, gpu
-from gpuclust._kernels.metric import COSINE, EUCLIDEAN, Metric
+from gpuclust._kernels.metric import COSINE, EUCLIDEAN, TRUSTED_FRACTION, Metric
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.dispatch import operation, pair_work
 from gpuclust._ops.expansion import exact_squares, is_tiny
@@ -32,43 +32,49 @@ __all__ = [
     "require_table",
 ]
 
-# An entry below this share of |x|^2 + |y|^2 has lost too many bits to cancellation.
-_TRUSTED_SHARE = 2.0**-5
 
-
-def require_table(X: Array, n_columns: int, advice: str) -> None:
-    """Refuse a table of ``n_columns`` values for each row of ``X`` that cannot fit."""
-    n_bytes = X.shape[0] * n_columns * namespace(X).finfo(X.dtype).bits // 8
-    require_memory(n_bytes, X, f"A table of {X.shape[0]:,} x {n_columns:,} values", advice)
-
-
-def metric_variant(metric: Metric) -> tuple[Metric]:
-    """A gauge that needs the same kernels."""
-    return (metric._replace(scale=2.0**-6, p=3.0),)
-
-
-def distances_with_metric(gaps: Array, metric: Metric) -> Array:
-    """The definition of every gauge, along the last axis."""
-    xp = namespace(gaps)
+def distances_with_metric(differences: Array, metric: Metric) -> Array:
+    """Reduce (..., n_features) differences to (...) distances. This defines every metric."""
+    xp = namespace(differences)
     if metric.accumulator == "squares":
-        return finished(squared_norms(gaps), metric)
+        return finished(squared_norms(differences), metric)
     if metric.accumulator == "unequal":
-        return metric.scale * xp.astype(xp.count_nonzero(gaps, axis=-1), gaps.dtype)
-    sizes = xp.abs(gaps)
+        n_unequal = xp.count_nonzero(differences, axis=-1)
+        return metric.scale * xp.astype(n_unequal, differences.dtype)
+    magnitudes = xp.abs(differences)
     if metric.accumulator == "absolute":
-        return metric.scale * xp.sum(sizes, axis=-1)
-    largest = xp.max(sizes, axis=-1)
+        return metric.scale * xp.sum(magnitudes, axis=-1)
+    largest = xp.max(magnitudes, axis=-1)
     if metric.accumulator == "maximum":
         return metric.scale * largest
-    powers = (sizes / xp.where(largest > 0, largest, 1.0)[..., None]) ** metric.p
+    # The p-norm is taken relative to the largest difference, so that no power overflows.
+    powers = (magnitudes / xp.where(largest > 0, largest, 1.0)[..., None]) ** metric.p
     return metric.scale * largest * xp.sum(powers, axis=-1) ** (1 / metric.p)
 
 
-def finished(squares: Array, metric: Metric) -> Array:
-    xp = namespace(squares)
+def finished(squared_distances: Array, metric: Metric) -> Array:
+    """Apply ``metric.finish`` to each of the squared Euclidean distances."""
+    xp = namespace(squared_distances)
     if metric.finish == "root":
-        return xp.sqrt(squares)
-    return xp.exp(-metric.scale * squares) if metric.finish == "decay" else metric.scale * squares
+        return xp.sqrt(squared_distances)
+    if metric.finish == "decay":
+        return xp.exp(-metric.scale * squared_distances)
+    return metric.scale * squared_distances
+
+
+def metric_variant(metric: Metric) -> tuple[Metric]:
+    """Return the metric on which the Triton binaries for ``metric`` have their trial.
+
+    The scale and p are arguments of a binary, so one trial serves all their values. This scale
+    keeps the decay of the trial's rows well above 0.
+    """
+    return (metric._replace(scale=2.0**-6, p=3.0),)
+
+
+def require_table(X: Array, n_columns: int, advice: str) -> None:
+    """Refuse, with ``advice``, an (n_samples, n_columns) table that cannot fit beside ``X``."""
+    n_bytes = X.shape[0] * n_columns * namespace(X).finfo(X.dtype).bits // 8
+    require_memory(n_bytes, X, f"A table of {X.shape[0]:,} x {n_columns:,} values", advice)
 
 
 @operation(
@@ -79,7 +85,7 @@ def finished(squares: Array, metric: Metric) -> Array:
     variant=lambda Y, metric=EUCLIDEAN: metric_variant(metric),
 )
 def distances(X: Array, Y: Array, metric: Metric = EUCLIDEAN) -> Array:
-    """The (n, m) table between the rows of X and of Y, in their common dtype.
+    """Return the (n_samples, n_others) distances between the rows of X and Y, in their one dtype.
 
     Every entry has a small relative error, however close the rows and far the origin. Equal rows
     are exactly 0 apart.
@@ -88,31 +94,44 @@ def distances(X: Array, Y: Array, metric: Metric = EUCLIDEAN) -> Array:
     table = xp.empty((X.shape[0], Y.shape[0]), dtype=X.dtype, device=X.device)
     if metric.accumulator == "squares" and not is_tiny(X, Y):
         _fill_by_expansion(table, X, Y, metric)
-        return table
-    for across in row_chunks(Y):
-        columns = as_float64(Y[across, :]) if metric.accumulator == "squares" else Y[across, :]
-        for part in chunks(X.shape[0], columns.size, X):
-            values = distances_with_metric(X[part, None, :] - columns, metric)
-            table[part, across] = xp.astype(values, table.dtype, copy=False)
+    else:
+        _fill_by_differences(table, X, Y, metric)
     return table
 
 
+def _fill_by_differences(table: Array, X: Array, Y: Array, metric: Metric) -> None:
+    """Fill the table of distances by their definition, a tile at a time."""
+    xp = namespace(X)
+    for y_chunk in row_chunks(Y):
+        others = Y[y_chunk, :]
+        if metric.accumulator == "squares":
+            others = as_float64(others)  # squares can leave the range of float32
+        for x_chunk in chunks(X.shape[0], others.size, X):
+            tile = distances_with_metric(X[x_chunk, None, :] - others, metric)
+            table[x_chunk, y_chunk] = xp.astype(tile, table.dtype, copy=False)
+
+
 def _fill_by_expansion(table: Array, X: Array, Y: Array, metric: Metric) -> None:
-    xp, origin = namespace(X), central_point(Y)
-    columns = Y - origin
-    column_norms = squared_norms(columns)
-    columns = -2 * columns.T
+    """Fill the table from |x|^2 - 2 x.y + |y|^2, taken about a point among the rows of Y.
+
+    Entries that cancel, underflow or overflow are recomputed from float64 differences.
+    """
+    xp = namespace(X)
     limits = xp.finfo(X.dtype)
-    for part in chunks(X.shape[0], max(Y.shape), X):
-        rows = X[part, :] - origin
-        norms = squared_norms(rows)[:, None] + column_norms
-        squares = rows @ columns + norms
-        floor = _TRUSTED_SHARE * norms + limits.smallest_normal / limits.eps
-        doubtful = ~((squares > floor) & (squares <= limits.max))
+    origin = central_point(Y)
+    others = Y - origin
+    other_norms = squared_norms(others)
+    others = -2 * others.T
+    for chunk in chunks(X.shape[0], max(Y.shape), X):
+        rows = X[chunk, :] - origin
+        norms = squared_norms(rows)[:, None] + other_norms
+        squares = rows @ others + norms
+        min_trusted = TRUSTED_FRACTION * norms + limits.smallest_normal / limits.eps
+        inaccurate = ~((squares > min_trusted) & (squares <= limits.max))
         values = finished(squares, metric)
-        exact = finished(exact_squares(X[part, :], Y, doubtful), metric)
-        values[doubtful] = xp.astype(exact, X.dtype)
-        table[part, :] = values
+        exact = finished(exact_squares(X[chunk, :], Y, inaccurate), metric)
+        values[inaccurate] = xp.astype(exact, X.dtype)
+        table[chunk, :] = values
 
 
 @operation(
@@ -122,25 +141,25 @@ def _fill_by_expansion(table: Array, X: Array, Y: Array, metric: Metric) -> None
     trial=lambda form, X: form(X, X[:7, :], constant(np.arange(X.shape[0]) % 7, X)),
 )
 def paired_squared_distances(X: Array, Y: Array, labels: Array) -> Array:
-    """|X[i] - Y[labels[i]]|^2 for each row, in float64, from differences."""
-    return _paired(X, Y, labels, Metric())
+    """Return the (n_samples,) float64 values of |X[i] - Y[labels[i]]|^2, from differences."""
+    return _paired_by_differences(X, Y, labels, Metric())
 
 
 def paired_distances(X: Array, Y: Array, labels: Array, metric: Metric) -> Array:
-    """From X[i] to Y[labels[i]] for each row, in float64."""
+    """Return the (n_samples,) float64 distances from each X[i] to Y[labels[i]]."""
     if metric.accumulator == "squares":
         return finished(paired_squared_distances(X, Y, labels), metric)
-    return _paired(X, Y, labels, metric)
+    return _paired_by_differences(X, Y, labels, metric)
 
 
-def _paired(X: Array, Y: Array, labels: Array, metric: Metric) -> Array:
+def _paired_by_differences(X: Array, Y: Array, labels: Array, metric: Metric) -> Array:
+    """Compute `paired_distances` by the definition of the metric, a chunk of rows at a time."""
     xp = namespace(X)
     values = xp.empty(X.shape[0], dtype=xp.float64, device=X.device)
 
-    def fill(part: slice) -> None:
-        values[part] = distances_with_metric(
-            as_float64(X[part, :]) - xp.take(Y, labels[part], axis=0), metric
-        )
+    def fill(chunk: slice) -> None:
+        differences = as_float64(X[chunk, :]) - xp.take(Y, labels[chunk], axis=0)
+        values[chunk] = distances_with_metric(differences, metric)
 
     each_chunk(fill, row_chunks(X), X)
     return values

@@ -1,43 +1,71 @@
 """Scatter matrices, and products with them, with no centred copy of all the rows."""
 
+from collections.abc import Iterable
+
 from gpuclust._backend import Array, as_float64, chunks, namespace
 from gpuclust._ops.chunked import sum_of_chunks
 
-_GRAM_ROWS = 2048  # fewer would spend the time on adding up d x d matrices
-_HUGE = 1500  # columns past which threads share one product, rather than each hold a matrix
+# These change results, though only by rounding, as they set the order of the sums.
+# Rows in one product: few enough to sum in float32, and enough to outweigh adding up the matrices.
+_ROWS_PER_PRODUCT = 2048
+# Beyond this the threads share one product, as a matrix for each would take too much memory.
+_MAX_FEATURES_FOR_PARALLEL_CHUNKS = 1500
 
 
 def scatter(
     X: Array, centres: Array, labels: Array | None, weights: Array | None, in_float64: bool = True
 ) -> Array:
-    """The float64 sum of w (x - c)(x - c)', where c is the row's own centre or the only one.
+    """Return the (n_features, n_features) float64 sum of w (x - c)(x - c)' over the rows x.
 
-    Unless ``in_float64``, products are in the dtype of X, over few enough rows at a time for that.
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        The rows.
+    centres : array of shape (n_clusters, n_features) or (n_features,)
+        A row's c is the centre of its label, or the only centre if ``labels`` is None.
+    labels, weights : array of shape (n_samples,) or None
+        Each row's label, and its weight w.
+    in_float64 : bool
+        If False, the product of each chunk is in the dtype of ``X``, and only their sum in float64.
     """
-    xp, (n_rows, width) = namespace(X), X.shape
+    xp = namespace(X)
+    n_samples, n_features = X.shape
     centres = xp.astype(centres, xp.float64 if in_float64 else X.dtype, copy=False)
 
-    def of_chunk(part: slice) -> Array:
-        gaps = X[part, :] - (centres if labels is None else xp.take(centres, labels[part], axis=0))
+    def chunk_scatter(chunk: slice) -> Array:
+        own_centres = centres if labels is None else xp.take(centres, labels[chunk], axis=0)
+        differences = X[chunk, :] - own_centres
         if weights is not None:
-            gaps *= xp.astype(xp.sqrt(weights[part]), gaps.dtype, copy=False)[:, None]
-        return as_float64(gaps.T @ gaps)
+            root_weights = xp.astype(xp.sqrt(weights[chunk]), differences.dtype, copy=False)
+            differences *= root_weights[:, None]
+        return as_float64(differences.T @ differences)
 
-    runs = (slice(start, min(start + _GRAM_ROWS, n_rows)) for start in range(0, n_rows, _GRAM_ROWS))
-    parts = chunks(n_rows, width, X, _GRAM_ROWS) if in_float64 else runs
-    return sum(map(of_chunk, parts)) if width > _HUGE else sum_of_chunks(of_chunk, parts, X)
+    row_slices: Iterable[slice]
+    if in_float64:
+        row_slices = chunks(n_samples, n_features, X, _ROWS_PER_PRODUCT)  # or longer, if they fit
+    else:
+        starts = range(0, n_samples, _ROWS_PER_PRODUCT)
+        row_slices = (slice(start, min(start + _ROWS_PER_PRODUCT, n_samples)) for start in starts)
+    if n_features > _MAX_FEATURES_FOR_PARALLEL_CHUNKS:
+        return sum(map(chunk_scatter, row_slices))
+    return sum_of_chunks(chunk_scatter, row_slices, X)
 
 
 def scatter_times(X: Array, mean: Array, weights: Array | None, V: Array) -> Array:
-    """``scatter(X, mean, None, weights) @ V`` without the matrix, from products in X's dtype."""
+    """Return ``scatter(X, mean, None, weights) @ V`` without forming the scatter matrix.
+
+    ``V`` and the float64 result are (n_features, n_vectors). Products are in the dtype of ``X``.
+    """
     xp = namespace(X)
-    mean, V = (xp.astype(array, X.dtype) for array in (mean, V))
+    mean = xp.astype(mean, X.dtype)
+    V = xp.astype(V, X.dtype)
 
-    def of_chunk(part: slice) -> Array:
-        gaps = X[part, :] - mean
-        scores = gaps @ V
+    def chunk_product(chunk: slice) -> Array:
+        differences = X[chunk, :] - mean
+        scores = differences @ V
         if weights is not None:
-            scores *= xp.astype(weights[part], X.dtype)[:, None]
-        return as_float64(scores.T @ gaps)
+            scores *= xp.astype(weights[chunk], X.dtype)[:, None]
+        return as_float64(scores.T @ differences)
 
-    return sum_of_chunks(of_chunk, chunks(X.shape[0], X.shape[1], X, least=8 * V.shape[1]), X).T
+    min_rows = 8 * V.shape[1]  # so that a chunk's product outweighs adding it to the total
+    return sum_of_chunks(chunk_product, chunks(X.shape[0], X.shape[1], X, min_rows), X).T

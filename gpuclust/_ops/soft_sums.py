@@ -1,10 +1,14 @@
-"""The E-step: each row's shares in k components, and the sums that those shares weight.
+"""The E-step: each row's memberships in the components, and the sums that they weight.
+
+`soft_sums` gives what an M-step needs, and `soft_rows` what a prediction needs. Neither stores the
+table of all costs. The formula from costs to memberships is the method's own `AssignmentRule`.
 
 Costs and sums both start from the differences x - centre. That takes about as many operations as
 the usual product on quadratic features, and unlike it cannot cancel, however far the origin and
 however far apart the components.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -47,117 +51,186 @@ __all__ = [
     "soft_sums",
 ]
 
+_FUSED_RULES = (SoftmaxRule, FuzzyRule)  # the rules that the Numba and Triton kernels recognise
+
 
 @dataclass(frozen=True)
 class SoftSums:
-    """Float64 sums over rows, where w is how much a row counts toward a component."""
+    """The sufficient statistics of an M-step: float64 sums over rows, for each component.
 
-    weights: Array  # (k,) sum of w
-    offsets: Array  # (k, d) sum of w (x - anchor)
-    second_moments: Array  # (k, d, d) sum of w (x - anchor)(x - anchor)', or (k, d) its diagonal
-    objective: Array  # the weighted sum of the rows' objectives
+    Here w is a row's weight in the component times its sample weight, and z is the row minus the
+    component's anchor. Sums about the same anchors can be added.
+    """
+
+    weights: Array  # (n_components,): the sum of w
+    offsets: Array  # (n_components, n_features): the sum of w z
+    second_moments: Array  # (n_components, n_features[, n_features]): of w z z', or its diagonal
+    objective: Array  # the sum of the rows' objectives, times their sample weights
 
     def __add__(self, other: "SoftSums") -> "SoftSums":
         return SoftSums(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+            self.weights + other.weights,
+            self.offsets + other.offsets,
+            self.second_moments + other.second_moments,
+            self.objective + other.objective,
         )
 
     def mean_offsets(self) -> Array:
-        """From each anchor to its component's mean; zero for a component with no rows."""
+        """Return each component's mean minus its anchor, or zeros if it has no weight."""
         return per_weight(self.offsets, self.weights)
 
 
 class SoftRows(NamedTuple):
-    labels: Array  # the cheapest component, int32
-    objectives: Array
-    memberships: Array | None  # (n, k)
+    """The result of the E-step for each row."""
+
+    labels: Array  # (n_samples,) int32: the component of lowest cost
+    objectives: Array  # (n_samples,)
+    memberships: Array | None  # (n_samples, n_components), if they were asked for
 
 
 def soft_sums(
-    X: Array, components: Components, anchors: Array, weights: Array | None, squares: SecondMoments
+    X: Array,
+    components: Components,
+    anchors: Array,
+    weights: Array | None,
+    second_moments: SecondMoments,
 ) -> SoftSums:
-    """The sums about ``anchors`` (k, d), on the host if those are.
+    """Divide the rows among the components, and return each component's weighted sums.
 
-    With `Squares.NONE`, the squares mean nothing.
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        The rows.
+    components : Components
+        Their arrays may be on the host or on the device of ``X``.
+    anchors : array of shape (n_components, n_features)
+        The points about which the sums are taken. The result is on their device.
+    weights : array of shape (n_samples,) or None
+        The sample weights.
+    second_moments : SecondMoments
+        Which to sum. With `SecondMoments.NONE`, that field of the result means nothing.
     """
-    inputs = X, _beside_rows(components, X), to_device_of(anchors, X)
+    xp = namespace(X)
+    inputs = X, _on_device_of(components, X), to_device_of(anchors, X)
     if weights is None:
-        return SoftSums(*all_to_device_of(soft_totals(*inputs, None, squares), anchors))
-    peak = namespace(X).max(weights)  # the fused forms weight rows in the dtype of X
-    peak = namespace(X).where(peak > 0, peak, 1.0)
-    *totals, peak = all_to_device_of(
-        [*soft_totals(*inputs, weights / peak, squares), peak], anchors
-    )
-    return SoftSums(*(peak * total for total in totals))
+        totals = soft_totals(*inputs, None, second_moments)
+        return SoftSums(*all_to_device_of(totals, anchors))
+
+    # The fused forms weight rows in the dtype of X, whose range the weights may exceed.
+    max_weight = xp.max(weights)
+    max_weight = xp.where(max_weight > 0, max_weight, 1.0)
+    totals = soft_totals(*inputs, weights / max_weight, second_moments)
+    *moved_totals, max_weight = all_to_device_of([*totals, max_weight], anchors)
+    return SoftSums(*(max_weight * total for total in moved_totals))
 
 
 def soft_rows(X: Array, components: Components, keep_memberships: bool = False) -> SoftRows:
-    """What each row makes of the components. If all its costs overflow, so does its objective."""
-    return SoftRows(*soft_findings(X, _beside_rows(components, X), keep_memberships))
+    """Return the label and objective of each row of ``X``, and its memberships if asked.
 
-
-def _beside_rows(components: Components, X: Array) -> Components:
-    centres, factors, biases = (to_device_of(array, X) for array in components[:3])
-    return Components(centres, factors, biases, components.rule)
+    If all of a row's costs overflow, so does its objective.
+    """
+    return SoftRows(*soft_findings(X, _on_device_of(components, X), keep_memberships))
 
 
 def moments(
-    X: Array, counts: Array, anchors: Array, squares: SecondMoments
+    X: Array, weights: Array, anchors: Array, second_moments: SecondMoments
 ) -> tuple[Array, Array, Array]:
-    """`SoftSums`' weights, offsets and squares for rows that count by ``counts`` (k, n)."""
+    """Return the first three fields of `SoftSums`, for (n_components, n_samples) ``weights``.
+
+    This takes n_components x n_samples x n_features memory, so ``X`` should be a chunk.
+    """
     xp = namespace(X)
-    gaps = as_float64(X) - as_float64(anchors)[:, None, :]
-    weighted = counts[:, :, None] * gaps
-    offsets = products = xp.sum(weighted, axis=1)
-    if squares is SecondMoments.FULL:
-        products = weighted.mT @ gaps
-    elif squares is SecondMoments.DIAGONAL:
-        products = xp.sum(weighted * gaps, axis=1)
-    return xp.sum(counts, axis=1), offsets, products
+    differences = as_float64(X) - as_float64(anchors)[:, None, :]
+    weighted = weights[:, :, None] * differences
+    offsets = xp.sum(weighted, axis=1)
+    if second_moments is SecondMoments.FULL:
+        products = weighted.mT @ differences
+    elif second_moments is SecondMoments.DIAGONAL:
+        products = xp.sum(weighted * differences, axis=1)
+    else:
+        products = offsets  # any array will do
+    return xp.sum(weights, axis=1), offsets, products
 
 
-def _work(X: Array, components: Components, *_: Any) -> int:
-    if not isinstance(components.rule, SoftmaxRule | FuzzyRule):
-        return 0  # which chooses the portable form
-    count = components.centres.shape[0]
-    return pair_work(X.shape[0], count, 2 * components.factors.size // count)
+def _costs(X: Array, components: Components) -> Array:
+    """Return the (n_components, n_samples) costs that `Components` defines."""
+    centres, factors, biases, _ = components
+    differences = X - centres[:, None, :]
+    is_triangular = factors.ndim == 3
+    whitened = differences @ factors if is_triangular else differences * factors[:, None, :]
+    return squared_norms(whitened) + biases[:, None]
 
 
-def _variant(components: Components, *rest: Any) -> tuple[Any, ...] | None:
+def _on_device_of(components: Components, X: Array) -> Components:
+    """Return the same components, with their arrays on the device of ``X``."""
+    return Components(
+        to_device_of(components.centres, X),
+        to_device_of(components.factors, X),
+        to_device_of(components.biases, X),
+        components.rule,
+    )
+
+
+def _work(X: Array, components: Components, *_: Any) -> float:
+    """Return the multiply-adds of a call, or too few to compile for if no kernel knows its rule."""
+    if not isinstance(components.rule, _FUSED_RULES):
+        return -math.inf
+    n_components = components.centres.shape[0]
+    return pair_work(X.shape[0], n_components, 2 * components.factors.size // n_components)
+
+
+def _variant(components: Components, *others: Any) -> tuple[Any, ...] | None:
+    """Return what decides the Triton binaries of a call, or None if no kernel knows its rule."""
     rule = components.rule
+    if not isinstance(rule, _FUSED_RULES):
+        return None
     if isinstance(rule, FuzzyRule):
         rule = replace(rule, m=1.5)  # one binary serves every fuzzifier
-    elif not isinstance(rule, SoftmaxRule):
-        return None
-    return components.factors.ndim, rule, rest[-1]
+    wanted_output = others[-1]  # `second_moments` or `keep_memberships`
+    return components.factors.ndim, rule, wanted_output
 
 
-def _trial_components(X: Array, ndim: int, rule: AssignmentRule) -> Components:
-    width = X.shape[1]
-    factor = (
-        np.ones(width) if ndim == 2 else np.eye(width) + np.triu(np.ones((width, width))) / width
-    )
-    factors = constant(np.stack([factor, factor]) / width**0.5, X, X.dtype)
+def _trial_components(X: Array, factors_ndim: int, rule: AssignmentRule) -> Components:
+    """Return two components at the first rows of ``X``, with diagonal or triangular factors."""
+    n_features = X.shape[1]
+    if factors_ndim == 2:
+        factor = np.ones(n_features)
+    else:
+        factor = np.eye(n_features) + np.triu(np.ones((n_features, n_features))) / n_features
+    factors = constant(np.stack([factor, factor]) / n_features**0.5, X, X.dtype)
     return Components(X[:2, :], factors, constant([0.0, 0.0], X, X.dtype), rule)
 
 
 def _totals_trial(
-    form: Callable[..., Any], X: Array, ndim: int, rule: AssignmentRule, squares: SecondMoments
+    form: Callable[..., Any],
+    X: Array,
+    factors_ndim: int,
+    rule: AssignmentRule,
+    second_moments: SecondMoments,
 ) -> Array:
-    xp, weights = namespace(X), constant(np.linspace(0, 1, X.shape[0]), X)
-    totals = list(form(X, _trial_components(X, ndim, rule), X[2:4, :], weights, squares))
-    if squares is SecondMoments.NONE:
+    """Run a form of `soft_totals` on sample rows, and return its results as one flat array."""
+    xp = namespace(X)
+    weights = constant(np.linspace(0, 1, X.shape[0]), X)
+    components = _trial_components(X, factors_ndim, rule)
+    totals = list(form(X, components, X[2:4, :], weights, second_moments))
+    if second_moments is SecondMoments.NONE:
         del totals[2]
     return xp.concat([xp.reshape(total, (-1,)) for total in totals])
 
 
-def _findings_trial(
-    form: Callable[..., Any], X: Array, ndim: int, rule: AssignmentRule, keep_memberships: bool
+def _rows_trial(
+    form: Callable[..., Any],
+    X: Array,
+    factors_ndim: int,
+    rule: AssignmentRule,
+    keep_memberships: bool,
 ) -> Array:
+    """Run a form of `soft_findings` on sample rows, and return its results side by side."""
     xp = namespace(X)
-    labels, objectives, shares = form(X, _trial_components(X, ndim, rule), keep_memberships)
-    found = xp.stack([xp.astype(labels, X.dtype), objectives], axis=1)
-    return xp.concat([found, shares], axis=1) if keep_memberships else found
+    components = _trial_components(X, factors_ndim, rule)
+    labels, objectives, memberships = form(X, components, keep_memberships)
+    results = xp.stack([xp.astype(labels, X.dtype), objectives], axis=1)
+    return xp.concat([results, memberships], axis=1) if keep_memberships else results
 
 
 @operation(
@@ -168,17 +241,25 @@ def _findings_trial(
     variant=_variant,
 )
 def soft_totals(
-    X: Array, components: Components, anchors: Array, weights: Array | None, squares: SecondMoments
+    X: Array,
+    components: Components,
+    anchors: Array,
+    weights: Array | None,
+    second_moments: SecondMoments,
 ) -> tuple[Array, ...]:
+    """Return the fields of `SoftSums`, for arguments on one device and weights of at most 1."""
     xp = namespace(X)
-    totals: tuple[Array, ...] = (0.0,) * 4
-    for part in chunks(X.shape[0], anchors.size, X):
-        _, counts, objectives = components.rule(_costs(X[part, :], components))
-        counts, objectives = as_float64(counts), as_float64(objectives)
+    totals: tuple[Array, ...] = (0.0, 0.0, 0.0, 0.0)
+    for chunk in chunks(X.shape[0], anchors.size, X):
+        rows = X[chunk, :]
+        assignment = components.rule(_costs(rows, components))
+        row_weights = as_float64(assignment.weights)
+        objectives = as_float64(assignment.objectives)
         if weights is not None:
-            counts, objectives = counts * weights[part], objectives * weights[part]
-        sums = *moments(X[part, :], counts, anchors, squares), xp.sum(objectives)
-        totals = tuple(total + more for total, more in zip(totals, sums, strict=True))
+            row_weights = row_weights * weights[chunk]
+            objectives = objectives * weights[chunk]
+        sums = *moments(rows, row_weights, anchors, second_moments), xp.sum(objectives)
+        totals = tuple(total + term for total, term in zip(totals, sums, strict=True))
     return totals
 
 
@@ -186,26 +267,25 @@ def soft_totals(
     cpu=lambda: cpu.soft_sums.soft_findings,
     gpu=lambda: gpu.soft_sums.soft_findings,
     work=_work,
-    trial=_findings_trial,
+    trial=_rows_trial,
     variant=_variant,
 )
 def soft_findings(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
-    xp, n_rows, count = namespace(X), X.shape[0], components.centres.shape[0]
-    labels = xp.empty(n_rows, dtype=xp.int32, device=X.device)
-    objectives = xp.empty(n_rows, dtype=X.dtype, device=X.device)
-    table = xp.empty((n_rows, count), dtype=X.dtype, device=X.device) if keep_memberships else None
-    for part in chunks(n_rows, components.centres.size, X):
-        costs = _costs(X[part, :], components)
-        labels[part] = xp.astype(xp.argmin(costs, axis=0), xp.int32)
-        shares, _, objectives[part] = components.rule(costs)
-        if table is not None:
-            table[part, :] = shares.T
-    return labels, objectives, table
+    """Return the fields of `SoftRows`, for arguments on one device."""
+    xp = namespace(X)
+    n_samples = X.shape[0]
+    n_components = components.centres.shape[0]
+    labels = xp.empty(n_samples, dtype=xp.int32, device=X.device)
+    objectives = xp.empty(n_samples, dtype=X.dtype, device=X.device)
+    memberships = None
+    if keep_memberships:
+        memberships = xp.empty((n_samples, n_components), dtype=X.dtype, device=X.device)
 
-
-def _costs(X: Array, components: Components) -> Array:
-    """(k, n)."""
-    centres, factors, biases, _ = components
-    gaps = X - centres[:, None, :]
-    whitened = gaps @ factors if factors.ndim == 3 else gaps * factors[:, None, :]
-    return squared_norms(whitened) + biases[:, None]
+    for chunk in chunks(n_samples, components.centres.size, X):
+        costs = _costs(X[chunk, :], components)
+        labels[chunk] = xp.astype(xp.argmin(costs, axis=0), xp.int32)
+        assignment = components.rule(costs)
+        objectives[chunk] = assignment.objectives
+        if memberships is not None:
+            memberships[chunk, :] = assignment.memberships.T
+    return labels, objectives, memberships

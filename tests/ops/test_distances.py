@@ -1,3 +1,5 @@
+"""Every form of the Euclidean distances is accurate, entry by entry."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -15,22 +17,26 @@ def assert_accurate(backend, X, Y):
 
 
 @pytest.mark.parametrize("kind", HARD_TABLES)
-@pytest.mark.parametrize("width", [2, 37])
-def test_every_entry_is_relatively_accurate(backend, dtype, kind, width):
-    X = hard_table(kind, (150, width), dtype)
-    assert_accurate(backend, X, np.r_[X[:70], X[:5] * (1 + np.finfo(dtype).eps)])
+@pytest.mark.parametrize("n_features", [2, 37])
+def test_every_entry_is_relatively_accurate(backend, dtype, kind, n_features):
+    X = hard_table(kind, (150, n_features), dtype)
+    near_duplicates = X[:5] * (1 + np.finfo(dtype).eps)
+    assert_accurate(backend, X, np.concatenate([X[:70], near_duplicates]))
 
 
 @pytest.mark.parametrize(
-    ("n", "width", "m"), [(1, 1, 1), (3, 16, 1500), (1100, 5, 33), (9, 300, 65)]
+    ("n_samples", "n_features", "n_others"), [(1, 1, 1), (3, 16, 1500), (1100, 5, 33), (9, 300, 65)]
 )
-def test_awkward_shapes(backend, dtype, n, width, m):
-    X, Y = hard_table("plain", (n, width), dtype), hard_table("plain", (m, width), dtype, 1)
+def test_awkward_shapes(backend, dtype, n_samples, n_features, n_others):
+    X = hard_table("plain", (n_samples, n_features), dtype)
+    Y = hard_table("plain", (n_others, n_features), dtype, seed=1)
     assert_accurate(backend, X, Y)
 
 
 @pytest.mark.parametrize("kind", ["far origin", "huge unit"])
-def test_paired_squares(backend, dtype, kind):
-    X, labels = hard_table(kind, (100, 11), dtype), np.arange(100, dtype=np.int32) % 7
-    got = paired_squared_distances(backend.put(X), backend.put(X[:7]), backend.put(labels))
-    assert_allclose(host(got), squares(X, X[:7])[np.arange(100), labels], rtol=1e-13)
+def test_paired_squared_distances(backend, dtype, kind):
+    X = hard_table(kind, (100, 11), dtype)
+    centres = X[:7]
+    labels = np.arange(100, dtype=np.int32) % 7
+    actual = paired_squared_distances(backend.put(X), backend.put(centres), backend.put(labels))
+    assert_allclose(host(actual), squares(X, centres)[np.arange(100), labels], rtol=1e-13)

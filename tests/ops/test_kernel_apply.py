@@ -1,3 +1,5 @@
+"""Under every metric, the table of distances and its reductions agree with SciPy."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -5,12 +7,11 @@ from scipy.spatial.distance import cdist
 
 from gpuclust._ops.distances import EUCLIDEAN, Metric, distances
 from gpuclust._ops.kernel_apply import kernel_apply, label_reductions
-from gpuclust._ops.projection import project
 from tests.support import hard_table, host
 
 pytestmark = pytest.mark.triton
 
-GAUGES = {
+REFERENCES = {
     EUCLIDEAN: cdist,
     Metric(finish="decay", scale=0.03): lambda X, Y: np.exp(-0.03 * cdist(X, Y, "sqeuclidean")),
     Metric("absolute"): lambda X, Y: cdist(X, Y, "cityblock"),
@@ -21,28 +22,24 @@ GAUGES = {
 
 
 @pytest.mark.parametrize(
-    "metric", GAUGES, ids=lambda metric: f"{metric.accumulator}-{metric.finish}"
+    "metric", REFERENCES, ids=lambda metric: f"{metric.accumulator}-{metric.finish}"
 )
-@pytest.mark.parametrize(("kind", "n", "width"), [("tight and apart", 70, 9), ("ties", 1, 2)])
-def test_tables_and_their_reductions(backend, dtype, metric, kind, n, width):
-    Y, V = hard_table(kind, (300, width), dtype), hard_table("plain", (300, 11), dtype, 1)
-    table, starts = GAUGES[metric](Y[:n], Y), np.array([0, 1, 9, 256, 270, 300])
-    rows, columns, close = backend.put(Y[:n]), backend.put(Y), 200 * np.finfo(dtype).eps
+@pytest.mark.parametrize(
+    ("kind", "n_samples", "n_features"), [("tight and apart", 70, 9), ("ties", 1, 2)]
+)
+def test_tables_and_their_reductions(backend, dtype, metric, kind, n_samples, n_features):
+    Y = hard_table(kind, (300, n_features), dtype)
+    X = Y[:n_samples]
+    table = REFERENCES[metric](X, Y)
+    tolerance = 200 * np.finfo(dtype).eps
+    X, Y = backend.put(X), backend.put(Y)
 
-    assert_allclose(host(distances(rows, columns, metric)), table, rtol=close)
-    product = host(kernel_apply(rows, columns, backend.put(V), metric))
-    assert np.all(np.abs(product - table @ V) <= close * (table @ np.abs(V)))
-    want = [f.reduceat(table.T, starts[:-1]) for f in (np.add, np.minimum, np.maximum)]
-    assert_allclose(host(label_reductions(rows, columns, starts, metric)), want, rtol=close)
+    assert_allclose(host(distances(X, Y, metric)), table, rtol=tolerance)
 
+    V = hard_table("plain", (300, 11), dtype, seed=1)
+    product = host(kernel_apply(X, Y, backend.put(V), metric))
+    assert np.all(np.abs(product - table @ V) <= tolerance * (table @ np.abs(V)))
 
-@pytest.mark.parametrize(("n", "width", "count"), [(1, 1, 1), (77, 19, 9)])
-def test_project(backend, dtype, n, width, count):
-    X, axes = (
-        hard_table("far origin", (n, width), dtype),
-        hard_table("plain", (count, width), dtype),
-    )
-    scores = project(*map(backend.put, (X, X[-1], axes)))
-    assert_allclose(
-        host(scores), (X - X[-1].astype(float)) @ axes.T, atol=200 * np.finfo(dtype).eps
-    )
+    starts = np.array([0, 1, 9, 256, 270, 300])
+    expected = [ufunc.reduceat(table.T, starts[:-1]) for ufunc in (np.add, np.minimum, np.maximum)]
+    assert_allclose(host(label_reductions(X, Y, starts, metric)), expected, rtol=tolerance)

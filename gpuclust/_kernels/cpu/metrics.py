@@ -1,10 +1,12 @@
-"""A `Metric` in a form that kernels are specialised on: one tuple class for each fold.
+"""Every `Metric` on the CPU: its accumulator as a tile routine, and its finish.
 
-A class's ``tile`` gives the folds between rows. Its ``bound`` takes one more gap into a lower bound
-on a fold.
+Each accumulator has a tuple class of its own. Numba specialises a kernel on the class of its
+argument, so the inner loops never branch on the metric.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from numba.extending import overload
@@ -12,63 +14,166 @@ from numba.extending import overload
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import tiles
 from gpuclust._kernels.cpu.compiler import INLINED, inlined
-from gpuclust._kernels.cpu.vector import simd
-from gpuclust._kernels.cpu.vector.elementary import exp
+from gpuclust._kernels.cpu.vector import llvm, simd
+from gpuclust._kernels.cpu.vector.elementary import emit_exp, emit_log, exp
 from gpuclust._kernels.metric import Metric
 
+# These change only speed. They are costs in multiply-adds, by which work is split among threads.
+_POWER_COST = 24  # of one feature of a p-norm: a division, a logarithm and an exponential
+_FIXED_COST = 16  # of finishing and storing one distance
+
 _SCALE, _ROOT, _DECAY = range(3)
-_POWER_COST = 24  # a division, a logarithm and an exponential, in multiply-adds
+_FINISHES = {"scale": _SCALE, "root": _ROOT, "decay": _DECAY}
 
 
-class _Fields(NamedTuple):
+def _magnitude(builder: Any, x: Any, y: Any) -> Any:
+    """Emit ``|x - y|``, for a vector x and a scalar y."""
+    return llvm.lanewise(builder, "fabs", builder.fsub(x, llvm.splat(builder, y, x.type.count)))
+
+
+def _add_magnitude(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + |x - y|``."""
+    return builder.fadd(total, _magnitude(builder, x, y))
+
+
+def _keep_max_magnitude(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``max(total, |x - y|)``."""
+    magnitude = _magnitude(builder, x, y)
+    return builder.select(builder.fcmp_ordered(">", magnitude, total), magnitude, total)
+
+
+def _count_unequal(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + 1`` where x and y differ, and ``total`` elsewhere."""
+    equal = builder.fcmp_ordered("==", x, llvm.splat(builder, y, x.type.count))
+    return builder.select(equal, total, builder.fadd(total, x.type([1.0] * x.type.count)))
+
+
+def _add_relative_power(p: Any, largest: Any, builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + (|x - y| / largest) ** p``, which is NaN where ``largest`` is 0."""
+    logarithm = emit_log(builder, builder.fdiv(_magnitude(builder, x, y), largest))
+    return builder.fadd(total, emit_exp(builder, builder.fmul(logarithm, p)))
+
+
+def _p_norms_from_maxima(
+    builder: Any, accumulate: Callable[..., list[Any]], maxima: list[Any], p: Any
+) -> list[Any]:
+    """Emit a tile of p-norms, as a second pass after the tile of largest differences.
+
+    Powers are taken relative to the largest difference, so that none overflows.
+    """
+    sums_of_powers = accumulate([partial(_add_relative_power, p, largest) for largest in maxima])
+    norms = []
+    for largest, powers in zip(maxima, sums_of_powers, strict=True):
+        # `emit_exp` takes no positive argument, so divide by the reciprocal of the p-th root.
+        reciprocal = emit_exp(builder, builder.fneg(builder.fdiv(emit_log(builder, powers), p)))
+        is_zero = builder.fcmp_ordered("==", largest, largest.type(None))
+        norms.append(builder.select(is_zero, largest, builder.fdiv(largest, reciprocal)))
+    return norms
+
+
+_absolute_sums = tiles.tile_routine(_add_magnitude)
+_absolute_maxima = tiles.tile_routine(_keep_max_magnitude)
+_p_norms = tiles.tile_routine(_keep_max_magnitude, second_pass=_p_norms_from_maxima)
+_unequal_counts = tiles.tile_routine(_count_unequal)
+
+
+class _KernelMetric(NamedTuple):
+    """A `Metric` as kernels take it.
+
+    A subclass implements `folded` as its ``tile``, and `bounded` as its ``bound``.
+    """
+
     finish: int
     scale: float
     p: float
     has_squares: bool
 
 
-class Squares(_Fields):
-    tile = staticmethod(lambda metric, panel, Y, first: tiles.squared_gaps(panel, Y, first))
-    bound = staticmethod(lambda metric, total, gap: simd.fma(gap, gap, total))
+class Squares(_KernelMetric):
+    """The sum of squared differences."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return tiles.squared_gaps(panel, Y, first)
+
+    @staticmethod
+    def bound(metric: Any, total: Any, difference: Any) -> Any:
+        return simd.fma(difference, difference, total)
 
 
-class Absolute(_Fields):
-    tile = staticmethod(lambda metric, panel, Y, first: tiles.absolute_gaps(panel, Y, first))
-    bound = staticmethod(lambda metric, total, gap: total + simd.absolute(gap))
+class Absolute(_KernelMetric):
+    """The sum of absolute differences."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return _absolute_sums(panel, Y, first)
+
+    @staticmethod
+    def bound(metric: Any, total: Any, difference: Any) -> Any:
+        return total + simd.absolute(difference)
 
 
-class Maximum(_Fields):
-    tile = staticmethod(lambda metric, panel, Y, first: tiles.largest_gaps(panel, Y, first))
-    bound = staticmethod(lambda metric, total, gap: simd.maximum(simd.absolute(gap), total))
+class Maximum(_KernelMetric):
+    """The largest absolute difference."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return _absolute_maxima(panel, Y, first)
+
+    @staticmethod
+    def bound(metric: Any, total: Any, difference: Any) -> Any:
+        return simd.maximum(simd.absolute(difference), total)
 
 
-class Power(_Fields):
-    tile = staticmethod(lambda metric, panel, Y, first: tiles.p_norms(panel, Y, first, metric.p))
-    bound = staticmethod(Maximum.bound)  # no p-norm is below the largest gap
+class Power(_KernelMetric):
+    """The p-norm of the differences."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return _p_norms(panel, Y, first, metric.p)
+
+    bound = staticmethod(Maximum.bound)  # no p-norm is below the largest difference
 
 
-class Unequal(_Fields):
-    tile = staticmethod(lambda metric, panel, Y, first: tiles.unequal_counts(panel, Y, first))
-    bound = staticmethod(lambda metric, total, gap: simd.where(gap == 0, total, total + 1))
+class Unequal(_KernelMetric):
+    """The number of features that differ."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return _unequal_counts(panel, Y, first)
+
+    @staticmethod
+    def bound(metric: Any, total: Any, difference: Any) -> Any:
+        return simd.where(difference == 0, total, total + 1)
 
 
-_CLASSES = {kind.__name__.lower(): kind for kind in (Squares, Absolute, Maximum, Power, Unequal)}
+_ACCUMULATORS: dict[str, type[_KernelMetric]] = {
+    "squares": Squares,
+    "absolute": Absolute,
+    "maximum": Maximum,
+    "power": Power,
+    "unequal": Unequal,
+}
 
 
-def for_kernels(metric: Metric) -> _Fields:
-    finish = {"scale": _SCALE, "root": _ROOT, "decay": _DECAY}[metric.finish]
-    return _CLASSES[metric.accumulator](
-        finish, float(metric.scale), float(metric.p), metric.accumulator == "squares"
+def for_kernels(metric: Metric) -> _KernelMetric:
+    """Return the metric as the tuple that kernels take."""
+    return _ACCUMULATORS[metric.accumulator](
+        finish=_FINISHES[metric.finish],
+        scale=float(metric.scale),
+        p=float(metric.p),
+        has_squares=metric.accumulator == "squares",
     )
 
 
 def pair_cost(metric: Metric, n_features: int) -> int:
-    """Of one distance, in multiply-adds."""
-    return n_features * (_POWER_COST if metric.accumulator == "power" else 1) + 16
+    """Return the cost of one distance, in multiply-adds."""
+    cost_per_feature = _POWER_COST if metric.accumulator == "power" else 1
+    return n_features * cost_per_feature + _FIXED_COST
 
 
 def folded(metric: Any, panel: Array, Y: Array, first: int) -> Any:
-    """The tile of folds between the panel and ``Y[first:]``. For kernels only."""
+    """Return the tile of unfinished totals between the panel and ``Y[first:]``, in a kernel."""
 
 
 overload(folded, jit_options=INLINED, strict=False)(
@@ -76,24 +181,30 @@ overload(folded, jit_options=INLINED, strict=False)(
 )
 
 
-def bounded(metric: Any, total: Any, gap: Any) -> Any:
-    """The lower bound ``total``, raised by a column's ``gap``. For kernels only."""
+def bounded(metric: Any, total: Any, difference: Any) -> Any:
+    """Return the lower bound ``total``, raised by one more feature's difference, in a kernel."""
 
 
 overload(bounded, jit_options=INLINED, strict=False)(
-    lambda metric, total, gap: metric.instance_class.bound
+    lambda metric, total, difference: metric.instance_class.bound
 )
 
 
 @inlined
-def finished(metric: Any, folds: Any) -> Any:
+def finish_vector(metric: Any, totals: Any) -> Any:
+    """Apply the metric's finish to a vector of totals."""
     if metric.finish == _ROOT:
-        return simd.sqrt(folds)
-    return exp(folds * -metric.scale) if metric.finish == _DECAY else folds * metric.scale
+        return simd.sqrt(totals)
+    if metric.finish == _DECAY:
+        return exp(totals * -metric.scale)
+    return totals * metric.scale
 
 
 @inlined
-def finished_scalar(metric: Any, fold: float) -> Any:
+def finish_scalar(metric: Any, total: float) -> Any:
+    """Apply the metric's finish to one total."""
     if metric.finish == _ROOT:
-        return math.sqrt(fold)
-    return math.exp(fold * -metric.scale) if metric.finish == _DECAY else fold * metric.scale
+        return math.sqrt(total)
+    if metric.finish == _DECAY:
+        return math.exp(total * -metric.scale)
+    return total * metric.scale

@@ -1,6 +1,10 @@
-"""Weighted sums of the gaps from each component's anchor, and of their products."""
+"""The weighted moments of rows about each component's anchor, which `soft_sums` adds up.
 
-from typing import Any
+Here the lanes of a vector are features. Rows are summed in their own dtype, a run at a time, and
+the total of each run is added in float64.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,151 +17,226 @@ from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd
 from gpuclust._kernels.cpu.vector.simd import lanes_for
 
-RUN = 256  # rows that are summed in their own dtype, before the total goes on in float64
+# This changes results, by rounding. A float32 sum of so few rows loses only a few bits, and the
+# additions in float64 are then too rare to cost time.
+RUN_ROWS = 256
 
 
-class Adder:
-    def __init__(self, X: Array, anchors: Array, squares: SecondMoments, negligible: float) -> None:
-        self._X, self._anchors, self._negligible = X, frozen(anchors), negligible
-        self._full = squares is SecondMoments.FULL
-        self._dense = squares is SecondMoments.NONE and not negligible
+class _Sums(NamedTuple):
+    """One thread's running float64 sums, with the features padded to whole vectors."""
+
+    weights: Array  # (n_components,)
+    offsets: Array  # (n_components, padded)
+    products: Array  # (n_components, 1, padded) for diagonals; whole tiles of rows for matrices
+
+
+class _Scratch(NamedTuple):
+    """One thread's space for one run and one component. Only full moments need the last two."""
+
+    work_list: Array  # the rows of the run whose weight is not negligible
+    row_weights: Array
+    differences: Array | None  # as panels, one for each vector of features
+    weighted: Array | None  # the differences times the weights, a row to a line
+
+
+class MomentAccumulator:
+    """Adds batches of the rows of X to sums about the (n_components, n_features) ``anchors``.
+
+    A row is left out of a component's sums if its weight there is at most ``negligible``. Threads
+    share the accumulator, and each has its own sums and scratch space.
+    """
+
+    def __init__(
+        self, X: Array, anchors: Array, second_moments: SecondMoments, negligible: float
+    ) -> None:
+        self._X = X
+        self._anchors = frozen(anchors)
+        self._negligible = negligible
+        self._is_full = second_moments is SecondMoments.FULL
+        self._is_dense = second_moments is SecondMoments.NONE and negligible == 0
         self._lanes = lanes_for(X.dtype)
         self._padded = round_up(X.shape[1], max(self._lanes, COLUMNS))
 
-    def new_sums(self) -> tuple[Array, Array, Array]:
-        count, width = self._anchors.shape
-        height = round_up(width, COLUMNS) if self._full else 1
-        squares = aligned((count, height, self._padded), float)
-        return np.zeros(count), aligned((count, self._padded), float), squares
+    def new_sums(self) -> _Sums:
+        """Return sums of zero."""
+        n_components, n_features = self._anchors.shape
+        height = round_up(n_features, COLUMNS) if self._is_full else 1
+        return _Sums(
+            weights=np.zeros(n_components),
+            offsets=aligned((n_components, self._padded), float),
+            products=aligned((n_components, height, self._padded), float),
+        )
 
-    def new_scratch(self) -> tuple[Array, ...]:
-        """The rows of a run that count; how much; and, for full squares, their gaps twice."""
-        dtype, lanes = self._X.dtype, self._lanes
-        gaps = weighted = None
-        if self._full:
-            gaps = aligned((self._padded // lanes, RUN, lanes), dtype)
-            weighted = aligned((RUN, self._padded + lanes), dtype)  # odd strides share no cache set
-        return np.empty(RUN, np.uint32), aligned((RUN,), dtype), gaps, weighted
+    def new_scratch(self) -> _Scratch:
+        """Return the scratch space that `add` needs."""
+        dtype = self._X.dtype
+        differences = weighted = None
+        if self._is_full:
+            differences = aligned((self._padded // self._lanes, RUN_ROWS, self._lanes), dtype)
+            # One more vector to a line keeps the lines out of each other's cache sets.
+            weighted = aligned((RUN_ROWS, self._padded + self._lanes), dtype)
+        work_list = np.empty(RUN_ROWS, np.uint32)
+        return _Scratch(work_list, aligned((RUN_ROWS,), dtype), differences, weighted)
 
     def add(
-        self, sums: Any, scratch: Any, table: Array, rows: slice, weights: Array | None
+        self,
+        sums: _Sums,
+        scratch: _Scratch,
+        table: Array,
+        rows: slice,
+        sample_weights: Array | None,
     ) -> None:
-        """Add ``X[rows]``, which count by their (panels, k, lanes) ``table`` times ``weights``."""
-        padded = np.zeros(0 if weights is None else len(table) * self._lanes, table.dtype)
-        if weights is not None:
-            padded[: len(weights)] = weights
-        inputs = self._X[rows], self._anchors, table, padded
-        if self._dense:
-            _add_all_rows(*sums[:2], *inputs)
-        else:
-            _add_rows(*sums, *inputs, self._negligible, *scratch)
+        """Add ``X[rows]`` to the sums, weighted by ``table`` times their sample weights.
 
-    def unpadded(self, weights: Array, offsets: Array, squares: Array) -> tuple[Array, ...]:
-        width = self._X.shape[1]
-        if not self._full:
-            return weights, offsets[:, :width], squares[:, 0, :width]
-        upper = squares[:, :width, :width]
-        return weights, offsets[:, :width], np.where(np.tri(width, dtype=bool), upper.mT, upper)
+        The table is (n_panels, n_components, lanes), and may be overwritten.
+        """
+        if sample_weights is None:
+            padded_weights = np.zeros(0, table.dtype)  # one compiled kernel serves both cases
+        else:
+            padded_weights = np.zeros(len(table) * self._lanes, table.dtype)
+            padded_weights[: len(sample_weights)] = sample_weights
+        inputs = self._X[rows], self._anchors, table, padded_weights
+        if self._is_dense:
+            _add_all_rows(sums.weights, sums.offsets, *inputs)
+        else:
+            _add_relevant_rows(*sums, *inputs, self._negligible, *scratch)
+
+    def unpadded(self, weights: Array, offsets: Array, products: Array) -> tuple[Array, ...]:
+        """Return the sums in the shapes of `SoftSums`, with each matrix made symmetric."""
+        n_features = self._X.shape[1]
+        offsets = offsets[:, :n_features]
+        if not self._is_full:
+            return weights, offsets, products[:, 0, :n_features]
+        upper = products[:, :n_features, :n_features]
+        return weights, offsets, np.where(np.tri(n_features, dtype=bool), upper.mT, upper)
 
 
 @kernel
-def _add_rows(
-    totals: Array,
+def _add_relevant_rows(
+    total_weights: Array,
     offsets: Array,
-    squares: Array,
+    products: Array,
     X: Array,
     anchors: Array,
     table: Array,
-    weights: Array,
+    sample_weights: Array,
     negligible: float,
-    queue: Array,
-    counts: Array,
-    gaps: Array,
+    work_list: Array,
+    row_weights: Array,
+    differences: Array,
     weighted: Array,
 ) -> None:
-    (n_rows, width), lanes = X.shape, simd.lanes_of(X)
-    for run in range(0, n_rows, RUN):
-        for j in range(len(anchors)):
-            waiting, total = 0, simd.zeros_like(X)
-            for row in range(run, min(run + RUN, n_rows), lanes):
-                count = simd.load(table, row * len(anchors) + j * lanes)
-                due = simd.bits(count > negligible) & first_lanes(n_rows - row)
-                waiting = enqueue(queue, waiting, row - run, due)
-                if len(weights):
-                    count = count * simd.load(weights, row)
-                simd.store(counts, row - run, count)
-            if not waiting:
+    """Add to all three `_Sums`, for each component only the rows whose weight is not negligible.
+
+    The products are full matrices if `_Scratch` has ``differences``, and otherwise diagonals.
+    """
+    n_samples, n_features = X.shape
+    n_components = len(anchors)
+    lanes = simd.lanes_of(X)
+    for run in range(0, n_samples, RUN_ROWS):
+        for j in range(n_components):
+            n_listed = 0
+            for row in range(run, min(run + RUN_ROWS, n_samples), lanes):
+                weights = simd.load(table, row * n_components + j * lanes)
+                relevant = simd.bits(weights > negligible) & first_lanes(n_samples - row)
+                n_listed = enqueue(work_list, n_listed, row - run, relevant)
+                if len(sample_weights):
+                    weights = weights * simd.load(sample_weights, row)
+                simd.store(row_weights, row - run, weights)
+            if n_listed == 0:
                 continue
 
-            for column in range(0, width, lanes):
-                anchor = simd.load_first(anchors, j * width + column, width - column)
-                total = first = second = simd.zeros_like(X)
-                for place in range(waiting):
-                    i = queue[place]
-                    gap = simd.load_first(X, (run + i) * width + column, width - column) - anchor
-                    pull = gap * counts[i]
-                    total, first = total + counts[i], first + pull
-                    if gaps is None:
-                        second = simd.fma(pull, gap, second)
+            total_weight = simd.zeros_like(X)
+            for feature in range(0, n_features, lanes):
+                n_left = n_features - feature
+                anchor = simd.load_first(anchors, j * n_features + feature, n_left)
+                total_weight = first_moment = second_moment = simd.zeros_like(X)
+                for position in range(n_listed):
+                    i = work_list[position]
+                    x = simd.load_first(X, (run + i) * n_features + feature, n_left)
+                    difference = x - anchor
+                    term = difference * row_weights[i]
+                    total_weight = total_weight + row_weights[i]
+                    first_moment = first_moment + term
+                    if differences is None:
+                        second_moment = simd.fma(term, difference, second_moment)
                     else:
-                        simd.store(gaps, column * RUN + place * lanes, gap)
-                        simd.store(weighted, place * weighted.shape[1] + column, pull)
-                simd.add_to(offsets, j * offsets.shape[1] + column, first)
-                if gaps is None:
-                    simd.add_to(squares, j * offsets.shape[1] + column, second)
+                        simd.store(differences, feature * RUN_ROWS + position * lanes, difference)
+                        simd.store(weighted, position * weighted.shape[1] + feature, term)
+                simd.add_to(offsets, j * offsets.shape[1] + feature, first_moment)
+                if differences is None:
+                    simd.add_to(products, j * offsets.shape[1] + feature, second_moment)
                 else:
-                    _add_products(squares, j, column, gaps, weighted, waiting)
-            totals[j] += simd.total(total) / lanes  # every lane holds the same sum
+                    _add_outer_products(products, j, feature, differences, weighted, n_listed)
+            total_weights[j] += simd.total(total_weight) / lanes  # every lane holds the same sum
+
+
+@inlined
+def _add_outer_products(
+    products: Array, j: int, feature: int, differences: Array, weighted: Array, n_listed: int
+) -> None:
+    """Add to one vector of columns of ``products[j]``, from ``feature``, down to the diagonal."""
+    _, height, padded = products.shape
+    lanes = differences.shape[2]
+    stride = weighted.shape[1]
+    for row in range(0, min(feature + lanes, height), COLUMNS):
+        tile = tiles.products(differences, feature * RUN_ROWS, weighted, row, 1, stride, n_listed)
+        for offset in range(COLUMNS):
+            at = (j * height + row + offset) * padded + feature
+            simd.add_to(products, at, tiles.column_of(tile, offset))
 
 
 @kernel
 def _add_all_rows(
-    totals: Array, offsets: Array, X: Array, anchors: Array, table: Array, weights: Array
+    total_weights: Array,
+    offsets: Array,
+    X: Array,
+    anchors: Array,
+    table: Array,
+    sample_weights: Array,
 ) -> None:
-    """Weights and offsets alone, where every row counts: four components share each load."""
-    (n_rows, width), (n_panels, k, _), lanes = X.shape, table.shape, simd.lanes_of(X)
-    for lane in range(n_rows - (n_panels - 1) * lanes, lanes):
-        for j in range(k):
+    """Add every row to the weights and offsets of every component, with no second moments.
+
+    Four components, a to d, share each load of a row. The table is multiplied by the sample weights
+    in place.
+    """
+    n_samples, n_features = X.shape
+    n_panels, n_components, _ = table.shape
+    lanes = simd.lanes_of(X)
+    last = n_components - 1
+    for lane in range(n_samples - (n_panels - 1) * lanes, lanes):  # those past the last row
+        for j in range(n_components):
             table[-1, j, lane] = 0
-    for run in range(0, n_rows, RUN):
-        end = min(run + RUN, n_rows)
-        for j in range(k):
-            total = simd.zeros_like(X)
+
+    for run in range(0, n_samples, RUN_ROWS):
+        end = min(run + RUN_ROWS, n_samples)
+        for j in range(n_components):
+            total_weight = simd.zeros_like(X)
             for row in range(run, end, lanes):
-                count = simd.load(table, row * k + j * lanes)
-                if len(weights):
-                    count = count * simd.load(weights, row)
-                    simd.store(table, row * k + j * lanes, count)
-                total += count
-            totals[j] += simd.total(total)
-        for column in range(0, width, lanes):
-            left = width - column
-            for a in range(0, k, 4):
-                b, c, d = min(a + 1, k - 1), min(a + 2, k - 1), min(a + 3, k - 1)
-                at_a = simd.load_first(anchors, a * width + column, left)
-                at_b = simd.load_first(anchors, b * width + column, left)
-                at_c = simd.load_first(anchors, c * width + column, left)
-                at_d = simd.load_first(anchors, d * width + column, left)
-                to_a = to_b = to_c = to_d = simd.zeros_like(X)
+                weights = simd.load(table, row * n_components + j * lanes)
+                if len(sample_weights):
+                    weights = weights * simd.load(sample_weights, row)
+                    simd.store(table, row * n_components + j * lanes, weights)
+                total_weight += weights
+            total_weights[j] += simd.total(total_weight)
+
+        for feature in range(0, n_features, lanes):
+            n_left = n_features - feature
+            for a in range(0, n_components, 4):
+                b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+                anchor_a = simd.load_first(anchors, a * n_features + feature, n_left)
+                anchor_b = simd.load_first(anchors, b * n_features + feature, n_left)
+                anchor_c = simd.load_first(anchors, c * n_features + feature, n_left)
+                anchor_d = simd.load_first(anchors, d * n_features + feature, n_left)
+                sum_a = sum_b = sum_c = sum_d = simd.zeros_like(X)
                 for p in range(run // lanes, -(-end // lanes)):
                     for lane in range(min(lanes, end - p * lanes)):
-                        x = simd.load_first(X, (p * lanes + lane) * width + column, left)
-                        to_a = simd.fma(x - at_a, table[p, a, lane], to_a)
-                        to_b = simd.fma(x - at_b, table[p, b, lane], to_b)
-                        to_c = simd.fma(x - at_c, table[p, c, lane], to_c)
-                        to_d = simd.fma(x - at_d, table[p, d, lane], to_d)
-                for j, pull in zip(range(a, k), (to_a, to_b, to_c, to_d)):  # noqa: B905
-                    simd.add_to(offsets, j * offsets.shape[1] + column, pull)
-
-
-@inlined
-def _add_products(
-    squares: Array, j: int, column: int, gaps: Array, weighted: Array, depth: int
-) -> None:
-    """One vector's worth of columns of component j's squares, down to the diagonal."""
-    _, height, padded = squares.shape
-    for row in range(0, min(column + gaps.shape[2], height), COLUMNS):
-        tile = tiles.products(gaps, column * RUN, weighted, row, 1, weighted.shape[1], depth)
-        for offset in range(COLUMNS):
-            at = (j * height + row + offset) * padded + column
-            simd.add_to(squares, at, tiles.column_of(tile, offset))
+                        x = simd.load_first(X, (p * lanes + lane) * n_features + feature, n_left)
+                        sum_a = simd.fma(x - anchor_a, table[p, a, lane], sum_a)
+                        sum_b = simd.fma(x - anchor_b, table[p, b, lane], sum_b)
+                        sum_c = simd.fma(x - anchor_c, table[p, c, lane], sum_c)
+                        sum_d = simd.fma(x - anchor_d, table[p, d, lane], sum_d)
+                # zip stops at the last component, and so drops the sums that repeat it.
+                sums = sum_a, sum_b, sum_c, sum_d
+                for j, offset in zip(range(a, n_components), sums):  # noqa: B905
+                    simd.add_to(offsets, j * offsets.shape[1] + feature, offset)

@@ -1,4 +1,4 @@
-"""Rows are centred as they are packed, so each is read once."""
+"""Projection on the CPU. Rows are centred as they are packed, so each is read once."""
 
 import numpy as np
 
@@ -13,18 +13,21 @@ from gpuclust._kernels.cpu.vector.simd import LANES, lanes_for
 
 
 def project(X: Array, origin: Array, axes: Array, shift: Array | float = 0.0) -> Array:
-    scores = np.empty((len(X), len(axes)), X.dtype)
-    padded = np.pad(axes, ((0, round_up(len(axes), COLUMNS) - len(axes)), (0, 0)))
-    inputs = frozen(X), frozen(origin), frozen(padded), np.full(len(axes), shift, X.dtype)
+    """Return ``(X - origin) @ axes.T + shift``, of shape (n_samples, n_components)."""
+    n_samples, n_features = X.shape
+    n_components = len(axes)
+    scores = np.empty((n_samples, n_components), X.dtype)
+    padded_axes = np.pad(axes, ((0, round_up(n_components, COLUMNS) - n_components), (0, 0)))
+    inputs = frozen(X), frozen(origin), frozen(padded_axes), np.full(n_components, shift, X.dtype)
 
     def fill(start: int, stop: int) -> None:
-        panel, spill = (
-            tiles.new_panel(X.shape[1], X.dtype),
-            aligned((len(padded), lanes_for(X.dtype)), X.dtype),
-        )
-        _fill_scores(scores, *inputs, start, stop, panel, spill, np.empty(LANES, np.int32))
+        panel = tiles.new_panel(n_features, X.dtype)
+        panel_scores = aligned((len(padded_axes), lanes_for(X.dtype)), X.dtype)
+        indexes = np.empty(LANES, np.int32)
+        _fill_scores(scores, *inputs, start, stop, panel, panel_scores, indexes)
 
-    over_spans(fill, len(X), balanced_span(len(X), (len(axes) + 16) * X.shape[1], LANES))
+    work_per_row = (n_components + 16) * n_features  # packing costs about as much as 16 axes
+    over_spans(fill, n_samples, balanced_span(n_samples, work_per_row, LANES))
     return scores
 
 
@@ -38,18 +41,19 @@ def _fill_scores(
     start: int,
     stop: int,
     panel: Array,
-    spill: Array,
-    queue: Array,
+    panel_scores: Array,
+    indexes: Array,
 ) -> None:
-    lanes, width = simd.lanes_of(panel), X.shape[1]
+    """Fill ``scores[start:stop]``, from axes padded to whole tiles. The last three are scratch."""
+    lanes = simd.lanes_of(panel)
+    n_features = X.shape[1]
     for first in range(start, stop, lanes):
-        line_up_next(queue, first, stop)
-        tiles.pack(panel, X, queue, 0, origin, 1.0)
+        line_up_next(indexes, first, stop)
+        tiles.pack(panel, X, indexes, 0, origin, 1.0)
         fetch_next_panel(X, first)
         for block in range(0, len(axes), COLUMNS):
-            tiles.spill(
-                spill, block, tiles.products(panel, 0, axes, block * width, width, 1, width)
-            )
+            tile = tiles.products(panel, 0, axes, block * n_features, n_features, 1, n_features)
+            tiles.spill(panel_scores, block, tile)
         for lane in range(min(lanes, stop - first)):
             for j in range(scores.shape[1]):
-                scores[np.uint64(first + lane), j] = spill[j, lane] + shift[j]
+                scores[np.uint64(first + lane), j] = panel_scores[j, lane] + shift[j]

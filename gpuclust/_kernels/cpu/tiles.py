@@ -1,11 +1,14 @@
-"""The tile routine that all CPU kernels share: a panel of rows against a few columns.
+"""The tile routines that all CPU kernels share: a panel of rows against a few other rows.
 
-A panel holds one vector's worth of rows, transposed, so that each row has a lane and reductions
-over columns never cross lanes. A tile is ``COLUMNS`` vectors that stay in registers.
+A *panel* holds one vector's worth of rows, transposed: its vector t is feature t of all of them.
+So each row has a lane, and reductions over features never cross lanes. A *tile* is the part of a
+table between a panel and ``COLUMNS`` other rows. It is ``COLUMNS`` vectors, which stay in registers
+while a *step* accumulates one feature after another into each.
+
+The routines are Numba intrinsics, which emit LLVM IR, and only kernels can call them.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -13,70 +16,84 @@ from numba import types
 from numba.core import cgutils
 
 from gpuclust._backend import Array
-from gpuclust._kernels.cpu import folds
 from gpuclust._kernels.cpu.compiler import aligned, inlined, round_up
 from gpuclust._kernels.cpu.vector import llvm
-from gpuclust._kernels.cpu.vector.llvm import INT64, IS_X86, REGISTER_BITS, Memory
-from gpuclust._kernels.cpu.vector.simd import LANES, Vector, intrinsic, lanes_for, lanes_of, store
+from gpuclust._kernels.cpu.vector.llvm import INT32, INT64, IS_X86, REGISTER_BITS, Memory
+from gpuclust._kernels.cpu.vector.simd import (
+    LANES,
+    VECTOR_BITS,
+    Vector,
+    intrinsic,
+    lanes_for,
+    lanes_of,
+    store,
+)
 
-# Half of the registers hold the tile. x86 has 16 of them before AVX-512.
+# ``step(builder, total, x, y)`` emits the new total, from a panel's vector x and a scalar y.
+Step = Callable[..., Any]
+
+# This changes only speed. Half of the registers hold the tile, and x86 has 16 before AVX-512.
 COLUMNS = 4 if IS_X86 and REGISTER_BITS < 512 else 8
 
-
-def new_panel(depth: int, dtype: Any) -> Array:
-    """Room for `pack` to write rows of ``depth`` items."""
-    return aligned((round_up(depth, LANES // 2), lanes_for(dtype)), dtype)
+_PMADDWD = {512: "avx512.pmaddw.d.512", 256: "avx2.pmadd.wd", 128: "sse2.pmadd.wd"}
 
 
-def _transposed(builder: Any, square: list[Any]) -> list[Any]:
-    """Swap ever smaller off-diagonal blocks of a square of registers."""
-    side = len(square)
-    for block in (side >> level for level in range(1, side.bit_length())):
-        upper = [lane + side - block if lane & block else lane for lane in range(side)]
-        lower = [lane + block for lane in upper]
-        for row in (row for row in range(side) if not row & block):
-            pair = square[row], square[row + block]
-            square[row] = llvm.shuffle(builder, *pair, upper)
-            square[row + block] = llvm.shuffle(builder, *pair, lower)
-    return square
+def new_panel(n_features: int, dtype: Any) -> Array:
+    """Return a panel for `pack` to fill, with the features padded to whole registers."""
+    return aligned((round_up(n_features, LANES // 2), lanes_for(dtype)), dtype)
 
 
 @intrinsic
 def pack(typing: Any, panel: Any, X: Any, rows: Any, at: Any, origin: Any, scale: Any) -> Any:
     """Fill the panel with ``X[rows[at:]]``, as ``(x - origin) * scale`` unless those are None."""
     lanes = Vector(panel.dtype).lanes
-    side = lanes // 2
+    side = lanes // 2  # rows are transposed in squares of one register to a side
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, source, queue = (
-            Memory(context, builder, signature.args[i], args[i]) for i in range(3)
-        )
-        width = source.shape[1]
+        target = Memory(context, builder, panel, args[0])
+        source = Memory(context, builder, X, args[1])
+        indexes = Memory(context, builder, rows, args[2])
+        n_features = source.shape[1]
         with (
             cgutils.for_range_slice(builder, INT64(0), INT64(lanes), INT64(side)) as (lane, _),
-            cgutils.for_range_slice(builder, INT64(0), width, INT64(side)) as (column, _),
+            cgutils.for_range_slice(builder, INT64(0), n_features, INT64(side)) as (feature, _),
         ):
-            left = builder.sub(width, column)
+            n_left = builder.sub(n_features, feature)
             square = []
             for offset in range(side):
-                row = queue.item(builder.add(builder.add(args[3], lane), INT64(offset)))
-                start = builder.add(builder.mul(builder.zext(row, INT64), width), column)
-                square.append(source.load_first(start, side, left))
+                row = indexes.item(builder.add(builder.add(args[3], lane), INT64(offset)))
+                start = builder.add(builder.mul(builder.zext(row, INT64), n_features), feature)
+                square.append(source.load_first(start, side, n_left))
             if origin != types.none:
-                centre = Memory(context, builder, origin, args[4]).load_first(column, side, left)
+                centre = Memory(context, builder, origin, args[4]).load_first(feature, side, n_left)
                 factor = llvm.splat(builder, context.cast(builder, args[5], scale, X.dtype), side)
                 square = [builder.fmul(builder.fsub(x, centre), factor) for x in square]
             square = [llvm.convert(builder, x, target.element) for x in square]
-            for offset, vector in enumerate(_transposed(builder, square)):
-                line = builder.mul(builder.add(column, INT64(offset)), INT64(lanes))
+            for offset, vector in enumerate(_transpose(builder, square)):
+                line = builder.mul(builder.add(feature, INT64(offset)), INT64(lanes))
                 target.store(builder.add(line, lane), vector)
 
     return types.void(panel, X, rows, types.int64, origin, scale), lower
 
 
-def _fold(
+def _transpose(builder: Any, square: list[Any]) -> list[Any]:
+    """Transpose a square of registers in place, by swapping ever smaller off-diagonal blocks."""
+    side = len(square)
+    for level in range(1, side.bit_length()):
+        block = side >> level
+        upper = [lane + side - block if lane & block else lane for lane in range(side)]
+        lower = [lane + block for lane in upper]
+        for row in range(side):
+            if not row & block:
+                pair = square[row], square[row + block]
+                square[row] = llvm.shuffle(builder, *pair, upper)
+                square[row + block] = llvm.shuffle(builder, *pair, lower)
+    return square
+
+
+def _accumulate(
     builder: Any,
-    steps: list[Callable[..., Any]],
+    steps: Sequence[Step],
     panel: Memory,
     panel_at: Any,
     operands: list[Memory],
@@ -84,8 +101,12 @@ def _fold(
     stride: Any,
     depth: Any,
 ) -> list[Any]:
-    """For each start, ``total = step(total, panel[t], *operands[start + t * stride])`` over t."""
-    lanes = 2 * REGISTER_BITS // (64 if panel.element == ir.DoubleType() else 32)
+    """Emit the loop that computes a tile, and return its vectors.
+
+    Each column has a step and a start. Its total begins at 0, and for each t below ``depth`` it
+    becomes ``step(total, panel[t], *operands[start + t * stride])``.
+    """
+    lanes = VECTOR_BITS // (64 if panel.element == ir.DoubleType() else 32)
     zeros = ir.VectorType(panel.element, lanes)(None)
     totals = [cgutils.alloca_once_value(builder, zeros) for _ in starts]
     with cgutils.for_range(builder, depth) as loop:
@@ -97,74 +118,116 @@ def _fold(
     return [builder.load(total) for total in totals]
 
 
-def _tile_routine(step: Callable[..., Any], then_p_norm: bool = False) -> Any:
-    """Build ``tile(panel, Y, first, p)``, which folds ``step`` over the panel and ``Y[first:]``.
+def tile_routine(step: Step, second_pass: Callable[..., list[Any]] | None = None) -> Any:
+    """Build ``tile(panel, Y, first)``, which accumulates ``step`` over the panel and ``Y[first:]``.
 
-    Y is a table, or a tuple of tables of one shape. Past its end, its last row stands in.
+    Y is an (n_others, n_features) array, or a tuple of such arrays whose items all go to the step.
+    Past its end, its last row stands in.
+
+    With a ``second_pass``, the routine takes a number p as well, and its result is that of
+    ``second_pass(builder, accumulate, totals, p)``. There ``accumulate(steps)`` goes over the same
+    rows again, with one step for each column.
     """
 
     def typer(typing: Any, panel: Any, Y: Any, first: Any, p: Any = None) -> Any:
         tile = types.UniTuple(Vector(panel.dtype), COLUMNS)
-        several = isinstance(Y, types.BaseTuple)
 
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            kinds, values = (
-                (Y, cgutils.unpack_tuple(builder, args[1])) if several else ([Y], [args[1]])
-            )
-            tables = [Memory(context, builder, *table) for table in zip(kinds, values, strict=True)]
-            count, depth = tables[0].shape
-            last = builder.sub(count, INT64(1))
+            if isinstance(Y, types.BaseTuple):
+                arrays = zip(Y, cgutils.unpack_tuple(builder, args[1]), strict=True)
+                operands = [Memory(context, builder, *array) for array in arrays]
+            else:
+                operands = [Memory(context, builder, Y, args[1])]
+            n_others, n_features = operands[0].shape
+            last = builder.sub(n_others, INT64(1))
             rows = [builder.add(args[2], INT64(offset)) for offset in range(COLUMNS)]
-            starts = [builder.mul(llvm.lesser(builder, row, last), depth) for row in rows]
+            starts = [builder.mul(llvm.int_min(builder, row, last), n_features) for row in rows]
             source = Memory(context, builder, panel, args[0])
-            inputs = source, INT64(0), tables, starts, INT64(1), depth
-            totals = _fold(builder, [step] * COLUMNS, *inputs)
-            if then_p_norm:
-                power = llvm.splat(builder, args[3], tile.dtype.lanes)
-                steps = [partial(folds.add_gap_power, power, largest) for largest in totals]
-                pairs = zip(totals, _fold(builder, [*steps], *inputs), strict=True)
-                totals = [folds.p_norm(builder, power, *pair) for pair in pairs]
+
+            def accumulate(steps: Sequence[Step]) -> list[Any]:
+                return _accumulate(
+                    builder, steps, source, INT64(0), operands, starts, INT64(1), n_features
+                )
+
+            totals = accumulate([step] * COLUMNS)
+            if second_pass is not None:
+                exponent = llvm.splat(builder, args[3], tile.dtype.lanes)
+                totals = second_pass(builder, accumulate, totals, exponent)
             return context.make_tuple(builder, tile, totals)
 
-        return tile(
-            panel, Y, types.int64, panel.dtype if then_p_norm else types.Omitted(None)
-        ), lower
+        p_type = types.Omitted(None) if second_pass is None else panel.dtype
+        return tile(panel, Y, types.int64, p_type), lower
 
     return intrinsic(typer)
 
 
+def _add_squared_difference(builder: Any, total: Any, x: Any, y: Any, scale: Any = None) -> Any:
+    """Emit ``total + (x - y) ** 2``, with the difference times ``scale`` if that is given."""
+    difference = builder.fsub(x, llvm.splat(builder, y, x.type.count))
+    if scale is not None:
+        difference = builder.fmul(difference, llvm.splat(builder, scale, x.type.count))
+    return llvm.lanewise(builder, "fmuladd", difference, difference, total)
+
+
+def _add_product(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + x * y``."""
+    return llvm.lanewise(builder, "fmuladd", x, llvm.splat(builder, y, x.type.count), total)
+
+
+def _add_int16_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + x0 * y0 + x1 * y1``, where each int32 of x and y holds two int16."""
+    register = ir.VectorType(INT32, LANES // 2)
+    shorts = ir.VectorType(ir.IntType(16), LANES)
+    right = builder.bitcast(llvm.splat(builder, y, register.count), shorts)
+
+    def pair_products(left: Any) -> Any:
+        if IS_X86:  # which does it in one instruction
+            return llvm.call(builder, f"llvm.x86.{_PMADDWD[REGISTER_BITS]}", register, left, right)
+        widened = ir.VectorType(INT32, LANES)
+        terms = builder.mul(builder.sext(left, widened), builder.sext(right, widened))
+        even = llvm.shuffle(builder, terms, terms, range(0, LANES, 2))
+        odd = llvm.shuffle(builder, terms, terms, range(1, LANES, 2))
+        return builder.add(even, odd)
+
+    low, high = (pair_products(builder.bitcast(half, shorts)) for half in llvm.halves(builder, x))
+    return builder.add(total, llvm.shuffle(builder, low, high, range(LANES)))
+
+
+# Squared Euclidean distances. If Y is a pair of arrays, the second scales each difference.
+squared_gaps = tile_routine(_add_squared_difference)
+# Dot products of int16 rows, which the panel and Y hold two features to an int32.
+int16_products = tile_routine(_add_int16_pair_products)
+
+
 @intrinsic
 def products(
-    typing: Any, panel: Any, panel_at: Any, Y: Any, at: Any, apart: Any, stride: Any, depth: Any
+    typing: Any, panel: Any, panel_at: Any, Y: Any, at: Any, spacing: Any, stride: Any, depth: Any
 ) -> Any:
-    """Column c sums, over t, the panel's vector t times ``Y[at + c * apart + t * stride]``."""
+    """Return a tile of a matrix product, for any layout of Y.
+
+    Column c is the sum, over t below ``depth``, of the panel's vector t from ``panel_at`` times the
+    item ``Y[at + c * spacing + t * stride]``.
+    """
     tile = types.UniTuple(Vector(panel.dtype), COLUMNS)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source, table = (
-            Memory(context, builder, panel, args[0]),
-            Memory(context, builder, Y, args[2]),
-        )
+        source = Memory(context, builder, panel, args[0])
+        operand = Memory(context, builder, Y, args[2])
         starts = [builder.add(args[3], builder.mul(args[4], INT64(c))) for c in range(COLUMNS)]
-        totals = _fold(
-            builder, [folds.add_product] * COLUMNS, source, args[1], [table], starts, *args[5:]
-        )
+        steps = [_add_product] * COLUMNS
+        totals = _accumulate(builder, steps, source, args[1], [operand], starts, args[5], args[6])
         return context.make_tuple(builder, tile, totals)
 
-    return tile(panel, types.int64, Y, *[types.int64] * 4), lower
-
-
-squared_gaps = _tile_routine(folds.add_squared_gap)  # a second table scales each gap
-int16_products = _tile_routine(folds.add_int16_pair_products)
-absolute_gaps = _tile_routine(folds.add_gap_size)
-largest_gaps = _tile_routine(folds.keep_largest_gap)
-unequal_counts = _tile_routine(folds.count_unequal)
-p_norms = _tile_routine(folds.keep_largest_gap, then_p_norm=True)
+    index = types.int64
+    return tile(panel, index, Y, index, index, index, index), lower
 
 
 @intrinsic
 def column_of(typing: Any, tile: Any, index: Any) -> Any:
-    """``tile[index]``, for loops short and fixed enough to be unrolled. Otherwise use `spill`."""
+    """Return ``tile[index]``, in a loop that is short and fixed enough to be unrolled.
+
+    In any other loop the tile cannot stay in registers, so use `spill`.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         spilled = cgutils.alloca_once_value(builder, args[0])
@@ -175,6 +238,6 @@ def column_of(typing: Any, tile: Any, index: Any) -> Any:
 
 @inlined
 def spill(buffer: Array, at: int, tile: Any) -> None:
-    """Store the tile's vectors one after the other, from vector number ``at``."""
+    """Store the tile's vectors in ``buffer``, one after the other, from vector number ``at``."""
     for offset in range(COLUMNS):
         store(buffer, (at + offset) * lanes_of(buffer), column_of(tile, offset))

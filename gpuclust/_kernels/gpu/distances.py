@@ -1,4 +1,4 @@
-"""The table of distances, a tile to each program; or one chosen entry for each row."""
+"""Distances on the GPU: the table, a tile to each program, or one chosen entry for each row."""
 
 import numpy as np
 import triton.language as tl
@@ -10,10 +10,12 @@ from gpuclust._kernels.gpu.metrics import distance_tile, tile_arguments
 from gpuclust._kernels.gpu.tiles import ceil_div, depth_step, exact_paired_squares, row_range
 from gpuclust._kernels.metric import EUCLIDEAN, Metric
 
-PAIRED_ROWS = 32
+# This changes only speed.
+PAIRED_ROWS = 32  # to a program
 
 
 def distances(X: Array, Y: Array, metric: Metric = EUCLIDEAN) -> Array:
+    """Return the (n_samples, n_others) table, in the dtype of the rows."""
     table = namespace(X).empty((len(X), len(Y)), dtype=X.dtype)
     arguments, constants = tile_arguments(X, Y, metric)
     programs = ceil_div(len(X), constants["BM"]) * ceil_div(len(Y), constants["BN"])
@@ -22,13 +24,15 @@ def distances(X: Array, Y: Array, metric: Metric = EUCLIDEAN) -> Array:
 
 
 def paired_squared_distances(X: Array, Y: Array, labels: Array) -> Array:
-    squares, (n_rows, width) = namespace(X).empty(len(X)), X.shape
+    """Return the (n_samples,) float64 values of |X[i] - Y[labels[i]]|^2."""
+    n_samples, n_features = X.shape
+    squares = namespace(X).empty(n_samples)
     launch(
         _fill_paired,
-        ceil_div(n_rows, PAIRED_ROWS),
-        *(ready(X), ready(Y, np.float64), ready(labels, np.int32), squares, np.int64(n_rows)),
-        D=width,
-        BK=depth_step(width, 32),
+        ceil_div(n_samples, PAIRED_ROWS),
+        *(ready(X), ready(Y, np.float64), ready(labels, np.int32), squares, np.int64(n_samples)),
+        D=n_features,
+        BK=depth_step(n_features, 32),
         BM=PAIRED_ROWS,
     )
     return squares
@@ -39,8 +43,8 @@ def _fill_table(
     X: tl.tensor,
     Y: tl.tensor,
     origin: tl.tensor,
-    n: tl.tensor,
-    m: tl.tensor,
+    n_samples: tl.tensor,
+    n_others: tl.tensor,
     scale: tl.tensor,
     p: tl.tensor,
     table: tl.tensor,
@@ -51,10 +55,17 @@ def _fill_table(
     BM: tl.constexpr,
     BN: tl.constexpr,
 ) -> None:
-    across = tl.cdiv(m, BN)
-    i, j = row_range(tl.program_id(0) // across, BM), row_range(tl.program_id(0) % across, BN)
-    values = distance_tile(X, i, i < n, Y, j, j < m, origin, scale, p, D, BK, FOLD, FINISH, True)
-    tl.store(table + i[:, None] * m + j[None, :], values, mask=(i < n)[:, None] & (j < m)[None, :])
+    """Fill one (BM, BN) tile of the table."""
+    tiles_across = tl.cdiv(n_others, BN)
+    i = row_range(tl.program_id(0) // tiles_across, BM)
+    j = row_range(tl.program_id(0) % tiles_across, BN)
+    i_live = i < n_samples
+    j_live = j < n_others
+    values = distance_tile(
+        X, i, i_live, Y, j, j_live, origin, scale, p, D, BK, FOLD, FINISH, ANY_UNIT=True
+    )
+    cells = table + i[:, None] * n_others + j[None, :]
+    tl.store(cells, values, mask=i_live[:, None] & j_live[None, :])
 
 
 @jit
@@ -63,11 +74,13 @@ def _fill_paired(
     Y: tl.tensor,
     labels: tl.tensor,
     squares: tl.tensor,
-    n: tl.tensor,
+    n_samples: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
     BM: tl.constexpr,
 ) -> None:
+    """Fill ``squares`` for one block of rows, each against its label's row of Y."""
     rows = row_range(tl.program_id(0), BM)
-    label = tl.load(labels + rows, mask=rows < n, other=0)
-    tl.store(squares + rows, exact_paired_squares(X, rows, Y, label, rows < n, D, BK), rows < n)
+    live = rows < n_samples
+    label = tl.load(labels + rows, mask=live, other=0)
+    tl.store(squares + rows, exact_paired_squares(X, rows, Y, label, live, D, BK), mask=live)

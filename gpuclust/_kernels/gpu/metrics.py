@@ -1,4 +1,8 @@
-"""The tile of distances that the Triton kernels share, in the dtype of the rows."""
+"""Every `Metric` on the GPU: the tile of distances that the Triton kernels share.
+
+A tile lies between the rows ``X[i]`` and ``Y[j]``, for two vectors of indexes, and has their dtype.
+Its entries mean nothing where ``i_live`` or ``j_live`` is false.
+"""
 
 from typing import Any
 
@@ -9,27 +13,43 @@ from gpuclust._backend import Array, central_point
 from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.launcher import ready
 from gpuclust._kernels.gpu.tiles import add_product, any_of, load_centred
-from gpuclust._kernels.metric import Metric
+from gpuclust._kernels.metric import TRUSTED_FRACTION, Metric
 
-TILE = 64, 32  # of float32; one of float64 is half as wide
-# Up to this width a product saves little over differences, and nearly every tile has a pair for
-# which it cancels.
+# These change results, by rounding.
+# Up to this many features a product saves little over differences, and nearly every tile has a pair
+# for which it cancels.
 NARROW = tl.constexpr(8)
-# An entry below this share of |x|^2 + |y|^2 has lost too many bits to cancellation.
-TRUSTED_SHARE = tl.constexpr(2.0**-5)
+_TRUSTED_FRACTION = tl.constexpr(TRUSTED_FRACTION)
+# Outside this range a float32 sum of squares may have lost terms to underflow, or overflowed.
+_MIN_FLOAT32_SQUARE = tl.constexpr(2.0**-100)
+_MAX_FLOAT32_SQUARE = tl.constexpr(2.0**127)
+# The sizes of a tile set the order of sums. Larger ones spill registers.
+TILE = 64, 32  # rows and columns in float32; a tile of float64 has half the columns
+_FEATURES_PER_STEP = 16
 
 
 def tile_arguments(X: Array, Y: Array, metric: Metric) -> tuple[tuple[Array, ...], dict[str, Any]]:
-    """What a kernel needs for `distance_tile`: its first seven arguments, and its constants."""
+    """Return the first seven arguments of a kernel that calls `distance_tile`, and its constants.
+
+    They are X, Y, origin, n_samples, n_others, scale and p.
+    """
     arrays = ready(X), ready(Y), ready(central_point(Y))
-    numbers = np.int64(len(X)), np.int64(len(Y)), np.float64(metric.scale), np.float64(metric.p)
-    return (*arrays, *numbers), tile_constants(X, metric)
+    lengths = np.int64(len(X)), np.int64(len(Y))
+    parameters = np.float64(metric.scale), np.float64(metric.p)
+    return (*arrays, *lengths, *parameters), tile_constants(X, metric)
 
 
 def tile_constants(X: Array, metric: Metric) -> dict[str, Any]:
-    """Deeper steps than 16 columns, or wider tiles, spill registers."""
-    sizes = {"D": X.shape[1], "BK": 16, "BM": TILE[0], "BN": TILE[1] * 4 // X.itemsize}
-    return {**sizes, "FOLD": metric.accumulator, "FINISH": metric.finish}
+    """Return the constants of a kernel that calls `distance_tile` on these rows, by name."""
+    tile_rows, float32_columns = TILE
+    return {
+        "D": X.shape[1],
+        "BK": _FEATURES_PER_STEP,
+        "BM": tile_rows,
+        "BN": float32_columns * 4 // X.itemsize,
+        "FOLD": metric.accumulator,
+        "FINISH": metric.finish,
+    }
 
 
 @jit
@@ -49,33 +69,38 @@ def distance_tile(
     FINISH: tl.constexpr,
     ANY_UNIT: tl.constexpr = False,
 ) -> tl.tensor:
-    """With ``ANY_UNIT``, squares that leave float32's range are taken again in float64."""
+    """Return the tile of distances under the metric that ``FOLD`` and ``FINISH`` name.
+
+    ``origin`` is a point near the rows, about which products are taken. With ``ANY_UNIT``, sums of
+    squares that leave the range of float32 are recomputed in float64.
+    """
     DTYPE: tl.constexpr = X.dtype.element_ty
     if FOLD == "squares":
         squares = squares_tile(X, i, i_live, Y, j, j_live, origin, D, BK)
-        values = _finished(squares, scale.to(DTYPE), FINISH)
+        values = _finish(squares, scale.to(DTYPE), FINISH)
         if ANY_UNIT and tl.float32 == DTYPE:
-            in_range = (squares > 2.0**-100) & (squares < 2.0**127)
+            in_range = (squares > _MIN_FLOAT32_SQUARE) & (squares < _MAX_FLOAT32_SQUARE)
             if any_of(i_live[:, None] & j_live[None, :] & ~in_range):
                 exact = squared_gaps(X, i, i_live, Y, j, j_live, D, tl.float64)
-                values = tl.where(in_range, values, _finished(exact, scale, FINISH).to(DTYPE))
+                values = tl.where(in_range, values, _finish(exact, scale, FINISH).to(DTYPE))
     else:
-        folds = tl.zeros((i.shape[0], j.shape[0]), DTYPE)
-        for column in range(D):
-            sizes = tl.abs(_gaps(X + column, i, i_live, Y + column, j, j_live, D, DTYPE))
+        totals = tl.zeros((i.shape[0], j.shape[0]), DTYPE)
+        for feature in range(D):
+            magnitudes = tl.abs(_differences(X, i, i_live, Y, j, j_live, feature, D, DTYPE))
             if FOLD == "absolute":
-                folds += sizes
+                totals += magnitudes
             elif FOLD == "unequal":
-                folds += (sizes > 0).to(DTYPE)
+                totals += (magnitudes > 0).to(DTYPE)
             else:
-                folds = tl.maximum(folds, sizes)
-        if FOLD == "power":  # relative to the largest gap, so that no power overflows
-            powers, largest = tl.zeros(folds.shape, DTYPE), tl.where(folds > 0, folds, 1.0)
-            for column in range(D):
-                sizes = tl.abs(_gaps(X + column, i, i_live, Y + column, j, j_live, D, DTYPE))
-                powers += tl.exp(tl.log(sizes / largest) * p.to(DTYPE))
-            folds *= tl.exp(tl.log(powers) / p.to(DTYPE))
-        values = folds * scale.to(DTYPE)
+                totals = tl.maximum(totals, magnitudes)
+        if FOLD == "power":  # relative to the largest difference, so that no power overflows
+            largest = tl.where(totals > 0, totals, 1.0)
+            powers = tl.zeros(totals.shape, DTYPE)
+            for feature in range(D):
+                magnitudes = tl.abs(_differences(X, i, i_live, Y, j, j_live, feature, D, DTYPE))
+                powers += tl.exp(tl.log(magnitudes / largest) * p.to(DTYPE))
+            totals *= tl.exp(tl.log(powers) / p.to(DTYPE))
+        values = totals * scale.to(DTYPE)
     return values
 
 
@@ -91,13 +116,17 @@ def squares_tile(
     D: tl.constexpr,
     BK: tl.constexpr,
 ) -> tl.tensor:
-    """Squared distances: from a product on tensor cores, and from differences where it cancels."""
+    """Return the tile of squared distances.
+
+    It comes from |x|^2 - 2 x.y + |y|^2 on tensor cores, and from differences where that cancels.
+    """
     DTYPE: tl.constexpr = X.dtype.element_ty
     if D <= NARROW:
         squares = squared_gaps(X, i, i_live, Y, j, j_live, D, DTYPE)
     else:
         products = tl.zeros((i.shape[0], j.shape[0]), DTYPE)
-        x_norms, y_norms = tl.zeros(i.shape, DTYPE), tl.zeros(j.shape, DTYPE)
+        x_norms = tl.zeros(i.shape, DTYPE)
+        y_norms = tl.zeros(j.shape, DTYPE)
         for start in range(0, D, BK):
             x = load_centred(X, origin, i, i_live, start + tl.arange(0, BK), D)
             y = load_centred(Y, origin, j, j_live, start + tl.arange(0, BK), D)
@@ -106,9 +135,10 @@ def squares_tile(
             y_norms += tl.sum(y * y, axis=1)
         norms = x_norms[:, None] + y_norms[None, :]
         squares = norms - 2 * products
-        sound = squares > norms * TRUSTED_SHARE
-        if any_of(i_live[:, None] & j_live[None, :] & ~sound):
-            squares = tl.where(sound, squares, squared_gaps(X, i, i_live, Y, j, j_live, D, DTYPE))
+        accurate = squares > norms * _TRUSTED_FRACTION
+        if any_of(i_live[:, None] & j_live[None, :] & ~accurate):
+            recomputed = squared_gaps(X, i, i_live, Y, j, j_live, D, DTYPE)
+            squares = tl.where(accurate, squares, recomputed)
     return squares
 
 
@@ -123,32 +153,36 @@ def squared_gaps(
     D: tl.constexpr,
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
-    """Squared distances from differences."""
+    """Return the tile of squared distances, from differences in ``DTYPE``."""
     squares = tl.zeros((i.shape[0], j.shape[0]), DTYPE)
-    for column in tl.range(D, loop_unroll_factor=2):
-        gaps = _gaps(X + column, i, i_live, Y + column, j, j_live, D, DTYPE)
-        squares += gaps * gaps
+    for feature in tl.range(D, loop_unroll_factor=2):
+        differences = _differences(X, i, i_live, Y, j, j_live, feature, D, DTYPE)
+        squares += differences * differences
     return squares
 
 
 @jit
-def _gaps(
+def _differences(
     X: tl.tensor,
     i: tl.tensor,
     i_live: tl.tensor,
     Y: tl.tensor,
     j: tl.tensor,
     j_live: tl.tensor,
+    feature: tl.tensor,
     D: tl.constexpr,
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
-    """Row 0 stands in for those that are not live, which is cheaper than masking each load."""
-    left = tl.load(X + tl.where(i_live, i, 0) * D).to(DTYPE)
-    return left[:, None] - tl.load(Y + tl.where(j_live, j, 0) * D).to(DTYPE)[None, :]
+    """Return the tile of differences in one feature, in ``DTYPE``."""
+    # Row 0 stands in for those that are not live, which is cheaper than masking each load.
+    x = tl.load(X + feature + tl.where(i_live, i, 0) * D).to(DTYPE)
+    y = tl.load(Y + feature + tl.where(j_live, j, 0) * D).to(DTYPE)
+    return x[:, None] - y[None, :]
 
 
 @jit
-def _finished(squares: tl.tensor, scale: tl.tensor, FINISH: tl.constexpr) -> tl.tensor:
+def _finish(squares: tl.tensor, scale: tl.tensor, FINISH: tl.constexpr) -> tl.tensor:
+    """Apply the metric's finish to a tile of squared distances."""
     values = squares * scale
     if FINISH == "root":
         values = tl.sqrt(squares)

@@ -1,9 +1,12 @@
-"""The E-step in two passes: each row's normaliser, then each component's sums.
+"""The E-step on the GPU, in two passes: each row's normaliser, then each component's sums.
 
-Both work on gaps from a component's own centre, in the dtype of the rows. Where a row fits in one
-tile, the second pass computes its cost again, so that no n x k table is stored. Wider rows leave
-their costs in a table, a batch at a time. Each program sums a fixed slab of rows into cells of its
-own, so there are no atomics.
+Both work on differences from a component's own centre, in the dtype of the rows. Where a row fits
+in one tile, the second pass computes its costs again, so that no table of all costs is stored.
+Wider rows leave their costs in a table, a chunk at a time. Each program sums a fixed slab of rows
+into cells of its own, so there are no atomics.
+
+`_fused_rule` is where the assignment rule is recognised. Under both known rules a row's membership
+is its `_odds` against the row's best component, times a scale that the first pass finds.
 """
 
 import math
@@ -13,7 +16,13 @@ import numpy as np
 import triton.language as tl
 
 from gpuclust._backend import Array, chunks, namespace
-from gpuclust._kernels.components import Components, SecondMoments
+from gpuclust._kernels.components import (
+    AssignmentRule,
+    Components,
+    FuzzyRule,
+    SecondMoments,
+    SoftmaxRule,
+)
 from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.launcher import launch, ready
 from gpuclust._kernels.gpu.tiles import (
@@ -27,136 +36,226 @@ from gpuclust._kernels.gpu.tiles import (
     row_range,
 )
 
-ROWS_PER_WARP, SHARE_ROWS = 32, 1024
+# These change results, though only by rounding, as they set the order of the sums.
+ROWS_PER_WARP = 32  # one for each thread
+_ENOUGH_PROGRAMS = 4096  # to fill a large card; more slabs would only add partial sums
+_LEAST_SLAB_ROWS = 512  # enough to outweigh writing the slab's partial sums
+
+# These change only speed.
 _SCORE_WARPS = 4
-_ENOUGH_PROGRAMS, _LEAST_SLAB_ROWS = 4096, 512
+_MEMBERSHIP_ROWS = 1024  # to a program
 
 
-class Scores(NamedTuple):
-    """For each row. It counts toward a component by ``scales`` times its `_odds` there."""
+class _FusedRule(NamedTuple):
+    """An assignment rule as the kernels take it."""
+
+    name: str  # their constant RULE
+    power: float  # of a ratio of costs, which gives a ratio of fuzzy memberships
+
+
+def _fused_rule(rule: AssignmentRule) -> _FusedRule:
+    """Return the kernels' arguments for one of the two rules that they know."""
+    match rule:
+        case SoftmaxRule():
+            return _FusedRule("softmax", power=1.0)  # which does not use the power
+        case FuzzyRule(m=m):
+            return _FusedRule("fuzzy", power=1 / (m - 1))
+    raise TypeError(f"{type(rule).__name__} has no Triton form")
+
+
+class _Scores(NamedTuple):
+    """What the first pass finds. All but the last are (n_samples,)."""
 
     labels: Array
-    least: Array  # the cost at that component
-    scales: Array
+    min_costs: Array
+    scales: Array  # from a row's `_odds` to its memberships, or to its weights in the sums
     objectives: Array
-    costs: Array  # (k, n), if they are kept
+    costs: Array  # (n_components, n_samples), if they are kept
+
+
+class _Scorer:
+    """The first pass, with the arguments that the second one shares.
+
+    ``has_products`` says whether either pass multiplies matrices, which limits the size of a tile.
+    """
+
+    def __init__(self, components: Components, has_products: bool) -> None:
+        centres, factors, biases, rule = components
+        self.n_components, n_features = centres.shape
+        self.parameters = ready(centres), ready(factors), ready(biases)
+        self.rule = _fused_rule(rule)
+        self.step = depth_step(n_features, 32 if has_products else 256 // centres.itemsize)
+        self.rows_fit_a_tile = n_features <= self.step
+        self.constants: dict[str, Any] = {
+            "D": n_features,
+            "TRIANGULAR": factors.ndim == 3,
+            "RULE": self.rule.name,
+        }
+
+    def score(self, X: Array, as_weights: bool, keep_costs: bool) -> _Scores:
+        """Score rows that are `ready`. The scales give weights if asked, and else memberships."""
+        xp = namespace(X)
+        n_samples = len(X)
+        scores = _Scores(
+            labels=xp.empty(n_samples, dtype=xp.int32),
+            min_costs=xp.empty(n_samples, dtype=X.dtype),
+            scales=xp.empty(n_samples, dtype=X.dtype),
+            objectives=xp.empty(n_samples, dtype=X.dtype),
+            costs=xp.empty((self.n_components, n_samples) if keep_costs else 1, dtype=X.dtype),
+        )
+        rows_per_program = ROWS_PER_WARP * _SCORE_WARPS
+        launch(
+            _score_rows,
+            ceil_div(n_samples, rows_per_program),
+            X,
+            *self.parameters,
+            np.int64(n_samples),
+            np.int32(self.n_components),
+            X.dtype.type(self.rule.power),
+            *scores,
+            **self.constants,
+            BK=self.step if self.rows_fit_a_tile else 16,  # a loop of deeper steps spills registers
+            BM=rows_per_program,
+            AS_WEIGHTS=as_weights,
+            KEEP_COSTS=keep_costs,
+            warps=_SCORE_WARPS,
+        )
+        return scores
 
 
 def soft_totals(
-    X: Array, components: Components, anchors: Array, weights: Array | None, kind: SecondMoments
+    X: Array,
+    components: Components,
+    anchors: Array,
+    weights: Array | None,
+    second_moments: SecondMoments,
 ) -> tuple[Array, ...]:
-    xp, (count, width), full = namespace(X), anchors.shape, kind is SecondMoments.FULL
-    multiplies = full or components.factors.ndim == 3
-    constants = _constants(components, multiplies)
+    """Return the fields of `SoftSums`."""
+    xp = namespace(X)
+    n_components, n_features = anchors.shape
+    is_full = second_moments is SecondMoments.FULL
+    has_products = is_full or components.factors.ndim == 3
+    scorer = _Scorer(components, has_products)
+    stores_costs = not scorer.rows_fit_a_tile
+    weight_power = 1 + scorer.rule.power  # a fuzzy weight is u ** m, and m / (m - 1) is this
+    negligible = components.rule.negligible_weight(n_components, X.dtype)
+
     # A warp multiplies 16 rows of a tile. More warps than that would repeat its products.
-    warps = constants["BK"] // 16 if multiplies else 2
-    across = ceil_div(width, constants["BK"])
-    tiles, stored = across * across if full else across, across > 1
-    shapes = (count,), (count, width), (count, width, width) if full else (count, width)
-    ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
-    parameters = [ready(array) for array in components[:3]]
-    power = 1 + _power(components)  # a row counts by its share to the m
+    warps = scorer.step // 16 if has_products else 2
+    tiles_across = ceil_div(n_features, scorer.step)
+    programs_per_slab = n_components * (tiles_across**2 if is_full else tiles_across)
+    products_shape = (*anchors.shape, n_features) if is_full else anchors.shape
+    offsets_end = n_components + anchors.size
+    n_sums = offsets_end + math.prod(products_shape)
 
     sums = objective = None
-    for part in chunks(len(X), count, X) if stored else [slice(None)]:
-        rows = ready(X[part])
-        scores = _scores(rows, components, parameters, constants, counts=True, keep=stored)
-        scales, objectives = scores.scales, scores.objectives
+    for chunk in chunks(len(X), n_components, X) if stores_costs else [slice(None)]:
+        rows = ready(X[chunk])
+        scores = scorer.score(rows, as_weights=True, keep_costs=stores_costs)
+        scales = scores.scales
+        objectives = scores.objectives
         if weights is not None:
-            scales *= weights[part]
-            objectives = objectives * weights[part]
-        slabs = ceil_div(_ENOUGH_PROGRAMS, count * tiles)
-        slabs = min(slabs, ceil_div(len(rows), _LEAST_SLAB_ROWS))
-        partials = xp.empty((slabs, ends[-1]))
+            scales *= weights[chunk]
+            objectives = objectives * weights[chunk]
+        n_slabs = min(
+            ceil_div(_ENOUGH_PROGRAMS, programs_per_slab), ceil_div(len(rows), _LEAST_SLAB_ROWS)
+        )
+        partial_sums = xp.empty((n_slabs, n_sums))
         launch(
             _add_moments,
-            slabs * count * tiles,
-            *(rows, *parameters, np.int64(len(rows)), np.int32(count), X.dtype.type(power)),
-            *(scores.labels, scores.least, scales, scores.costs, ready(anchors, X.dtype)),
-            *(X.dtype.type(components.negligible(X.dtype)), partials, np.int32(slabs)),
-            **constants,
-            BM=ROWS_PER_WARP if multiplies else ROWS_PER_WARP * warps,
-            STORED=stored,
-            FULL=full,
+            n_slabs * programs_per_slab,
+            rows,
+            *scorer.parameters,
+            np.int64(len(rows)),
+            np.int32(n_components),
+            X.dtype.type(weight_power),
+            scores.labels,
+            scores.min_costs,
+            scales,
+            scores.costs,
+            ready(anchors, X.dtype),
+            X.dtype.type(negligible),
+            partial_sums,
+            np.int32(n_slabs),
+            **scorer.constants,
+            BK=scorer.step,
+            BM=ROWS_PER_WARP if has_products else ROWS_PER_WARP * warps,
+            STORED_COSTS=stores_costs,
+            FULL=is_full,
             warps=warps,
         )
-        own = partials.sum(axis=0), objectives.sum(dtype=xp.float64)
-        sums, objective = own if sums is None else (sums + own[0], objective + own[1])
+        chunk_sums = partial_sums.sum(axis=0)
+        chunk_objective = objectives.sum(dtype=xp.float64)
+        # Starting from zeros would cost more launches.
+        sums = chunk_sums if sums is None else sums + chunk_sums
+        objective = chunk_objective if objective is None else objective + chunk_objective
+
     assert sums is not None
-    parts = (sums[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False))
-    return *parts, objective
+    offsets = sums[n_components:offsets_end].reshape(anchors.shape)
+    products = sums[offsets_end:].reshape(products_shape)
+    return sums[:n_components], offsets, products, objective
 
 
 def soft_findings(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
-    xp, count = namespace(X), len(components.centres)
-    constants = _constants(components, multiplies=components.factors.ndim == 3)
-    parameters = [ready(array) for array in components[:3]]
+    """Return the fields of `SoftRows`."""
+    scorer = _Scorer(components, has_products=components.factors.ndim == 3)
     if not keep_memberships:
-        scores = _scores(ready(X), components, parameters, constants, counts=False, keep=False)
+        scores = scorer.score(ready(X), as_weights=False, keep_costs=False)
         return scores.labels, scores.objectives, None
 
-    labels, objectives = xp.empty(len(X), dtype=xp.int32), xp.empty(len(X), dtype=X.dtype)
-    shares, power = xp.empty((len(X), count), dtype=X.dtype), X.dtype.type(_power(components))
-    for part in chunks(len(X), count, X):
-        scores = _scores(ready(X[part]), components, parameters, constants, counts=False, keep=True)
-        n_rows, table = len(scores.labels), xp.empty_like(scores.costs)
+    xp = namespace(X)
+    n_components = scorer.n_components
+    labels = xp.empty(len(X), dtype=xp.int32)
+    objectives = xp.empty(len(X), dtype=X.dtype)
+    memberships = xp.empty((len(X), n_components), dtype=X.dtype)
+    for chunk in chunks(len(X), n_components, X):
+        scores = scorer.score(ready(X[chunk]), as_weights=False, keep_costs=True)
+        chunk_size = len(scores.labels)
+        transposed = xp.empty_like(scores.costs)
         launch(
-            _fill_shares,
-            ceil_div(n_rows, SHARE_ROWS) * count,
-            *(scores.costs, scores.least, scores.scales, table),
-            *(np.int64(n_rows), np.int32(count), power),
-            FUZZY=constants["FUZZY"],
-            BM=SHARE_ROWS,
+            _fill_memberships,
+            ceil_div(chunk_size, _MEMBERSHIP_ROWS) * n_components,
+            scores.costs,
+            scores.min_costs,
+            scores.scales,
+            transposed,
+            np.int64(chunk_size),
+            np.int32(n_components),
+            X.dtype.type(scorer.rule.power),
+            RULE=scorer.rule.name,
+            BM=_MEMBERSHIP_ROWS,
         )
-        labels[part], objectives[part], shares[part] = scores.labels, scores.objectives, table.T
-    return labels, objectives, shares
+        labels[chunk] = scores.labels
+        objectives[chunk] = scores.objectives
+        memberships[chunk] = transposed.T
+    return labels, objectives, memberships
 
 
-def _constants(components: Components, multiplies: bool) -> dict[str, Any]:
-    width = components.centres.shape[1]
-    return {
-        "D": width,
-        "BK": depth_step(width, 32 if multiplies else 256 // components.centres.itemsize),
-        "TRIANGULAR": components.factors.ndim == 3,
-        "FUZZY": components.fuzzifier is not None,
-    }
+@jit
+def _odds(cost: tl.tensor, min_cost: tl.tensor, power: tl.tensor, RULE: tl.constexpr) -> tl.tensor:
+    """Return a row's membership at ``cost``, divided by its membership at ``min_cost``."""
+    log_odds = tl.log(min_cost / cost) * power if RULE == "fuzzy" else min_cost - cost
+    return tl.where(cost == min_cost, 1.0, tl.exp(log_odds))  # also where both are 0 or infinite
 
 
-def _power(components: Components) -> float:
-    """Of the ratio of two costs, for the ratio of their fuzzy shares."""
-    return 1 / (components.fuzzifier - 1) if components.fuzzifier else 1.0
-
-
-def _scores(
-    X: Array,
-    components: Components,
-    parameters: list[Array],
-    constants: dict[str, Any],
-    counts: bool,
-    keep: bool,
-) -> Scores:
-    """With ``counts``, the scales give how much a row counts, and otherwise its shares."""
-    xp, n_rows, count, number = namespace(X), len(X), len(components.centres), X.dtype.type
-    scores = Scores(
-        labels=xp.empty(n_rows, dtype=xp.int32),
-        least=xp.empty(n_rows, dtype=X.dtype),
-        scales=xp.empty(n_rows, dtype=X.dtype),
-        objectives=xp.empty(n_rows, dtype=X.dtype),
-        costs=xp.empty((count, n_rows) if keep else 1, dtype=X.dtype),
-    )
-    if constants["D"] > constants["BK"]:
-        constants = constants | {"BK": 16}  # a loop over deeper steps spills registers
-    launch(
-        _score_rows,
-        ceil_div(n_rows, ROWS_PER_WARP * _SCORE_WARPS),
-        *(X, *parameters, np.int64(n_rows), np.int32(count), number(_power(components)), *scores),
-        **constants,
-        BM=ROWS_PER_WARP * _SCORE_WARPS,
-        COUNTS=counts,
-        KEEP=keep,
-        warps=_SCORE_WARPS,
-    )
-    return scores
+@jit
+def _scale_and_objective(
+    total_odds: tl.tensor,
+    min_cost: tl.tensor,
+    power: tl.tensor,
+    RULE: tl.constexpr,
+    AS_WEIGHTS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Return each row's scale for `_Scores` and its objective, from the sum of its `_odds`."""
+    scale = 1 / total_odds
+    if RULE == "fuzzy":
+        total_power = tl.exp(-tl.log(total_odds) / power)  # total_odds ** (1 - m)
+        objective = min_cost * total_power
+        if AS_WEIGHTS:
+            scale *= total_power
+    else:
+        objective = min_cost - tl.log(total_odds)
+    return scale, objective
 
 
 @jit
@@ -172,31 +271,25 @@ def _costs(
     BK: tl.constexpr,
     TRIANGULAR: tl.constexpr,
 ) -> tl.tensor:
-    """Of the rows at component j."""
-    costs, at = tl.zeros(rows.shape, X.dtype.element_ty), j.to(tl.int64) * D
+    """Return the cost of each of ``X[rows]`` at component j, as `Components` defines it."""
+    costs = tl.zeros(rows.shape, X.dtype.element_ty)
+    at = j.to(tl.int64) * D
     for first in range(0, D, BK):
-        columns = first + tl.arange(0, BK)
+        features = first + tl.arange(0, BK)
         if TRIANGULAR:
             whitened = tl.zeros((rows.shape[0], BK), costs.dtype)
-            for start in range(0, first + BK, BK):
+            for start in range(0, first + BK, BK):  # the factor is zero below these rows
                 inner = start + tl.arange(0, BK)
-                gaps = load_centred(X, centres + at, rows, live, inner, D)
-                factor = load_rows(factors + at * D, inner, inner < D, columns, D)
-                whitened = add_product(whitened, gaps, factor)
+                differences = load_centred(X, centres + at, rows, live, inner, D)
+                factor = load_rows(factors + at * D, inner, inner < D, features, D)
+                whitened = add_product(whitened, differences, factor)
         else:
-            scales = tl.load(factors + at + columns, mask=columns < D, other=0.0)
-            whitened = load_centred(X, centres + at, rows, live, columns, D) * scales[None, :]
+            diagonal = tl.load(factors + at + features, mask=features < D, other=0.0)
+            whitened = load_centred(X, centres + at, rows, live, features, D) * diagonal[None, :]
         costs += tl.sum(whitened * whitened, axis=1)
     # A load for each row makes Triton give each row one thread from here on. Otherwise all the
-    # threads that shared its columns would repeat its exponentials.
+    # threads that shared its features would repeat its exponentials.
     return costs + tl.load(biases + j + tl.zeros_like(rows))
-
-
-@jit
-def _odds(cost: tl.tensor, least: tl.tensor, power: tl.tensor, FUZZY: tl.constexpr) -> tl.tensor:
-    """The share at ``cost``, over that at ``least``."""
-    exponent = tl.log(least / cost) * power if FUZZY else least - cost
-    return tl.where(cost == least, 1.0, tl.exp(exponent))
 
 
 @jit
@@ -205,68 +298,69 @@ def _score_rows(
     centres: tl.tensor,
     factors: tl.tensor,
     biases: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
+    n_samples: tl.tensor,
+    n_components: tl.tensor,
     power: tl.tensor,
     labels: tl.tensor,
-    leasts: tl.tensor,
+    min_costs: tl.tensor,
     scales: tl.tensor,
     objectives: tl.tensor,
-    table: tl.tensor,
+    costs: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
     TRIANGULAR: tl.constexpr,
-    FUZZY: tl.constexpr,
+    RULE: tl.constexpr,
     BM: tl.constexpr,
-    COUNTS: tl.constexpr,
-    KEEP: tl.constexpr,
+    AS_WEIGHTS: tl.constexpr,
+    KEEP_COSTS: tl.constexpr,
 ) -> None:
-    """Fill the `Scores`. The total of the odds is rescaled whenever the least cost falls."""
+    """Fill the `_Scores` of one block of rows, in one sweep over the components.
+
+    As in the online softmax, the sum of the odds is rescaled whenever the minimum cost falls.
+    """
     rows = row_range(tl.program_id(0), BM)
-    live = rows < n
-    least, label = tl.full((BM,), INF, X.dtype.element_ty), tl.zeros((BM,), tl.int32)
-    total = tl.zeros((BM,), least.dtype)
-    for component in range(k):
+    live = rows < n_samples
+    min_cost = tl.full((BM,), INF, X.dtype.element_ty)
+    label = tl.zeros((BM,), tl.int32)
+    total_odds = tl.zeros((BM,), min_cost.dtype)
+    for component in range(n_components):
         j = tl.full((), component, tl.int32)
         cost = _costs(X, rows, live, centres, factors, biases, j, D, BK, TRIANGULAR)
-        if KEEP:
-            tl.store(table + n * j + rows, cost, mask=live)
-        cheaper = cost < least
-        dearer = tl.where(cheaper, least, cost)
-        least, label = tl.where(cheaper, cost, least), tl.where(cheaper, j, label)
-        odds = _odds(dearer, least, power, FUZZY)
-        total = tl.where(cheaper, total * odds + 1, total + odds)
+        if KEEP_COSTS:
+            tl.store(costs + n_samples * j + rows, cost, mask=live)
+        is_new_min = cost < min_cost
+        higher_cost = tl.where(is_new_min, min_cost, cost)
+        min_cost = tl.where(is_new_min, cost, min_cost)
+        label = tl.where(is_new_min, j, label)
+        odds = _odds(higher_cost, min_cost, power, RULE)
+        total_odds = tl.where(is_new_min, total_odds * odds + 1, total_odds + odds)
 
-    scale = 1 / total
-    if FUZZY:
-        damping = tl.exp(-tl.log(total) / power)
-        objective = least * damping
-        if COUNTS:
-            scale *= damping
-    else:
-        objective = least - tl.log(total)
+    scale, objective = _scale_and_objective(total_odds, min_cost, power, RULE, AS_WEIGHTS)
     tl.store(labels + rows, label, mask=live)
-    tl.store(leasts + rows, least, mask=live)
+    tl.store(min_costs + rows, min_cost, mask=live)
     tl.store(scales + rows, scale, mask=live)
     tl.store(objectives + rows, objective, mask=live)
 
 
 @jit
-def _fill_shares(
+def _fill_memberships(
     costs: tl.tensor,
-    leasts: tl.tensor,
+    min_costs: tl.tensor,
     scales: tl.tensor,
-    shares: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
+    memberships: tl.tensor,
+    n_samples: tl.tensor,
+    n_components: tl.tensor,
     power: tl.tensor,
-    FUZZY: tl.constexpr,
+    RULE: tl.constexpr,
     BM: tl.constexpr,
 ) -> None:
-    rows, j = row_range(tl.program_id(0) // k, BM), tl.program_id(0) % k
-    live = rows < n
-    odds = _odds(tl.load(costs + n * j + rows, live), tl.load(leasts + rows, live), power, FUZZY)
-    tl.store(shares + n * j + rows, odds * tl.load(scales + rows, live), mask=live)
+    """Fill one block of one line of the (n_components, n_samples) memberships, from `_Scores`."""
+    rows = row_range(tl.program_id(0) // n_components, BM)
+    j = tl.program_id(0) % n_components
+    live = rows < n_samples
+    cost = tl.load(costs + n_samples * j + rows, live)
+    odds = _odds(cost, tl.load(min_costs + rows, live), power, RULE)
+    tl.store(memberships + n_samples * j + rows, odds * tl.load(scales + rows, live), mask=live)
 
 
 @jit
@@ -275,74 +369,83 @@ def _add_moments(
     centres: tl.tensor,
     factors: tl.tensor,
     biases: tl.tensor,
-    n: tl.tensor,
-    k: tl.tensor,
+    n_samples: tl.tensor,
+    n_components: tl.tensor,
     power: tl.tensor,
     labels: tl.tensor,
-    leasts: tl.tensor,
+    min_costs: tl.tensor,
     scales: tl.tensor,
-    table: tl.tensor,
+    costs: tl.tensor,
     anchors: tl.tensor,
     negligible: tl.tensor,
-    partials: tl.tensor,
-    slabs: tl.tensor,
+    partial_sums: tl.tensor,
+    n_slabs: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
     TRIANGULAR: tl.constexpr,
-    FUZZY: tl.constexpr,
+    RULE: tl.constexpr,
     BM: tl.constexpr,
-    STORED: tl.constexpr,
+    STORED_COSTS: tl.constexpr,
     FULL: tl.constexpr,
 ) -> None:
     """Sum one slab of rows for one tile of one component's moments.
 
-    A line of ``partials`` has a slab's weights, offsets and squares, one after the other. Programs
-    with the same slab are neighbours, so that they find its rows in the cache.
+    A slab is every ``n_slabs``-th block of rows. Its line of ``partial_sums`` has the weights,
+    offsets and second moments, one after the other. Programs with the same slab are neighbours, so
+    that they find its rows in the cache.
     """
     ACROSS: tl.constexpr = (D + BK - 1) // BK
     TILES: tl.constexpr = ACROSS * ACROSS if FULL else ACROSS
-    tile, cell = tl.program_id(0) % TILES, (tl.program_id(0) // TILES).to(tl.int64)
-    slab, j = cell // k, cell % k
-    columns, others = tile % ACROSS * BK + tl.arange(0, BK), tile // ACROSS * BK + tl.arange(0, BK)
-    end = tl.where(tile // ACROSS > tile % ACROSS, 0, n)  # the mirror image has this tile's sums
+    tile = tl.program_id(0) % TILES
+    slab_and_component = (tl.program_id(0) // TILES).to(tl.int64)
+    slab = slab_and_component // n_components
+    j = slab_and_component % n_components
+    features = tile % ACROSS * BK + tl.arange(0, BK)
+    other_features = tile // ACROSS * BK + tl.arange(0, BK)
+    # A tile above the diagonal sums nothing, as its mirror image writes both.
+    end = tl.where(tile // ACROSS > tile % ACROSS, 0, n_samples)
 
-    total, first = tl.zeros((BM,), tl.float64), tl.zeros((BK,), tl.float64)
-    diagonal, matrix = tl.zeros((BK,), tl.float64), tl.zeros((BK, BK), tl.float64)
-    for start in range(slab * BM, end, slabs * BM):
+    total_weight = tl.zeros((BM,), tl.float64)
+    offset = tl.zeros((BK,), tl.float64)
+    diagonal = tl.zeros((BK,), tl.float64)
+    matrix = tl.zeros((BK, BK), tl.float64)
+    for start in range(slab * BM, end, n_slabs * BM):
         rows = start + tl.arange(0, BM).to(tl.int64)
-        live = rows < n
-        least = tl.load(leasts + rows, mask=live, other=0.0)
-        if STORED:
-            cost = tl.load(table + j * n + rows, mask=live, other=0.0)
+        live = rows < n_samples
+        min_cost = tl.load(min_costs + rows, mask=live, other=0.0)
+        if STORED_COSTS:
+            cost = tl.load(costs + j * n_samples + rows, mask=live, other=0.0)
         else:
             cost = _costs(X, rows, live, centres, factors, biases, j, D, BK, TRIANGULAR)
             # It may be rounded differently this time, and the winner must stay the winner.
             is_winner = tl.load(labels + rows, mask=live, other=0) == j
-            cost = tl.where(is_winner, least, tl.maximum(cost, least))
-        odds = tl.where(live, _odds(cost, least, power, FUZZY), 0.0)
+            cost = tl.where(is_winner, min_cost, tl.maximum(cost, min_cost))
+        odds = tl.where(live, _odds(cost, min_cost, power, RULE), 0.0)
         if tl.max(odds, axis=0) > negligible:
-            counts = odds * tl.load(scales + rows, mask=live, other=0.0)
-            gaps = load_centred(X, anchors + j * D, rows, live, columns, D)
-            pulls = gaps * counts[:, None]
-            total += counts.to(tl.float64)
-            first += tl.sum(pulls, axis=0).to(tl.float64)
+            weights = odds * tl.load(scales + rows, mask=live, other=0.0)
+            differences = load_centred(X, anchors + j * D, rows, live, features, D)
+            weighted = differences * weights[:, None]
+            total_weight += weights.to(tl.float64)
+            offset += tl.sum(weighted, axis=0).to(tl.float64)
             if FULL:
                 if ACROSS > 1:
-                    gaps = load_centred(X, anchors + j * D, rows, live, others, D)
-                matrix = add_product_in_float64(matrix, tl.trans(pulls), gaps)
+                    differences = load_centred(X, anchors + j * D, rows, live, other_features, D)
+                matrix = add_product_in_float64(matrix, tl.trans(weighted), differences)
             else:
-                diagonal += tl.sum(pulls * gaps, axis=0).to(tl.float64)
+                diagonal += tl.sum(weighted * differences, axis=0).to(tl.float64)
 
-    totals = partials + slab * k * (1 + D + (D * D if FULL else D))
-    offsets = totals + k
-    squares = offsets + k.to(tl.int64) * D
+    total_weights = partial_sums + slab * n_components * (1 + D + (D * D if FULL else D))
+    offsets = total_weights + n_components
+    products = offsets + n_components.to(tl.int64) * D
     if tile == 0:
-        tl.store(totals + j, tl.sum(total, axis=0))
+        tl.store(total_weights + j, tl.sum(total_weight, axis=0))
     if tile < ACROSS:
-        tl.store(offsets + j * D + columns, first, mask=columns < D)
+        tl.store(offsets + j * D + features, offset, mask=features < D)
     if FULL:
-        lower = (columns < D)[:, None] & (others[None, :] <= columns[:, None])
-        tl.store(squares + (j * D + columns[:, None]) * D + others[None, :], matrix, mask=lower)
-        tl.store(squares + (j * D + others[None, :]) * D + columns[:, None], matrix, mask=lower)
+        row = features[:, None]
+        column = other_features[None, :]
+        in_lower_triangle = (features < D)[:, None] & (column <= row)
+        tl.store(products + (j * D + row) * D + column, matrix, mask=in_lower_triangle)
+        tl.store(products + (j * D + column) * D + row, matrix, mask=in_lower_triangle)
     else:
-        tl.store(squares + j * D + columns, diagonal, mask=columns < D)
+        tl.store(products + j * D + features, diagonal, mask=features < D)

@@ -1,4 +1,9 @@
-"""Loading and multiplying tiles of rows, for all the Triton kernels."""
+"""Loading and multiplying tiles of rows, for all the Triton kernels.
+
+The kernels' constants have Triton's usual names. ``D`` is n_features. A tile has ``BM`` rows of one
+array and ``BN`` of the other, and a loop over features takes ``BK`` at a step. ``live`` marks the
+rows of a tile that lie within their array.
+"""
 
 from typing import NamedTuple
 
@@ -13,45 +18,47 @@ INF = tl.constexpr(float("inf"))
 
 
 class DeviceFrame(NamedTuple):
-    """A `Frame` as `to_frame` takes it, in the dtype of the rows."""
+    """The centring and scale of some rows, in their dtype, as `to_frame` takes them."""
 
     scaled_origin: Array
     scale: np.floating
 
     @classmethod
     def of(cls, X: Array) -> "DeviceFrame":
+        """Return the centring and scale that suit ``X``, with the origin on its device."""
         origin, scale = Frame.of(X)
         with np.errstate(over="ignore"):  # then every row counts as far, which costs only time
             return cls(constant(origin * scale, X), X.dtype.type(scale))
 
 
-def ceil_div(count: int, size: int) -> int:
-    """``triton.cdiv``, without the microseconds that its wrapper takes."""
-    return -(-count // size)
+def ceil_div(dividend: int, divisor: int) -> int:
+    """Return ``triton.cdiv``, without the microseconds that its wrapper takes."""
+    return -(-dividend // divisor)
 
 
-def power_of_two_from(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+def power_of_two_from(number: int) -> int:
+    """Return the smallest power of two that is at least ``number``."""
+    return 1 << (number - 1).bit_length()
 
 
-def depth_step(width: int, most: int) -> int:
-    """How many columns to take at a time. Tensor cores need at least 16."""
-    return min(most, max(16, power_of_two_from(width)))
+def depth_step(n_features: int, max_step: int) -> int:
+    """Return ``BK``, a power of two up to ``max_step``. Tensor cores need at least 16."""
+    return min(max_step, max(16, power_of_two_from(n_features)))
 
 
 @jit
 def row_range(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    """Row numbers are 64-bit, as a row times the width can pass 2**31."""
+    """Return a block's row numbers, in 64 bits, as a row times ``D`` can pass 2**31."""
     return block.to(tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
 @jit
 def load_rows(
-    X: tl.tensor, rows: tl.tensor, live: tl.tensor, columns: tl.tensor, D: tl.constexpr
+    X: tl.tensor, rows: tl.tensor, live: tl.tensor, features: tl.tensor, D: tl.constexpr
 ) -> tl.tensor:
-    """``X[rows][:, columns]``, with zeros for rows that are not live and columns past ``D``."""
-    mask = live[:, None] & (columns < D)[None, :]
-    return tl.load(X + rows.to(tl.int64)[:, None] * D + columns[None, :], mask=mask, other=0.0)
+    """Return ``X[rows][:, features]``, with zeros for rows not live and features past ``D``."""
+    mask = live[:, None] & (features < D)[None, :]
+    return tl.load(X + rows.to(tl.int64)[:, None] * D + features[None, :], mask=mask, other=0.0)
 
 
 @jit
@@ -60,16 +67,20 @@ def load_centred(
     origin: tl.tensor,
     rows: tl.tensor,
     live: tl.tensor,
-    columns: tl.tensor,
+    features: tl.tensor,
     D: tl.constexpr,
 ) -> tl.tensor:
-    centre = tl.load(origin + columns, mask=columns < D, other=0.0)
-    return load_rows(X, rows, live, columns, D) - centre[None, :]
+    """Return `load_rows` minus the (D,) point ``origin``."""
+    centre = tl.load(origin + features, mask=features < D, other=0.0)
+    return load_rows(X, rows, live, features, D) - centre[None, :]
 
 
 @jit
 def to_frame(values: tl.tensor, scaled_origin: tl.tensor, scale: tl.tensor) -> tl.tensor:
-    """``(values - origin) * scale`` in float32. Scaling comes first, so no gap overflows."""
+    """Return ``(values - origin) * scale`` in float32.
+
+    Scaling comes first, so that no difference overflows.
+    """
     return (values * scale - scaled_origin).to(tl.float32)
 
 
@@ -80,11 +91,12 @@ def load_in_frame(
     scale: tl.tensor,
     rows: tl.tensor,
     live: tl.tensor,
-    columns: tl.tensor,
+    features: tl.tensor,
     D: tl.constexpr,
 ) -> tl.tensor:
-    origin = tl.load(scaled_origin + columns, mask=columns < D, other=0.0)
-    return to_frame(load_rows(X, rows, live, columns, D), origin[None, :], scale)
+    """Return `load_rows`, centred and scaled by `to_frame`."""
+    origin = tl.load(scaled_origin + features, mask=features < D, other=0.0)
+    return to_frame(load_rows(X, rows, live, features, D), origin[None, :], scale)
 
 
 @jit
@@ -94,12 +106,13 @@ def paired_gaps(
     Y: tl.tensor,
     j: tl.tensor,
     live: tl.tensor,
-    columns: tl.tensor,
+    features: tl.tensor,
     D: tl.constexpr,
 ) -> tl.tensor:
-    """``X[i] - Y[j]`` in float64, pair by pair."""
-    x = load_rows(X, i, live, columns, D).to(tl.float64)
-    return x - load_rows(Y, j, live, columns, D).to(tl.float64)
+    """Return the given features of ``X[i] - Y[j]`` in float64, for each pair of indexes."""
+    x = load_rows(X, i, live, features, D).to(tl.float64)
+    y = load_rows(Y, j, live, features, D).to(tl.float64)
+    return x - y
 
 
 @jit
@@ -112,17 +125,17 @@ def exact_paired_squares(
     D: tl.constexpr,
     BK: tl.constexpr,
 ) -> tl.tensor:
-    """``|X[i] - Y[j]|^2`` in float64, pair by pair."""
+    """Return ``|X[i] - Y[j]|^2`` in float64, for each pair of indexes."""
     squares = tl.zeros(i.shape, tl.float64)
     for start in range(0, D, BK):
-        gaps = paired_gaps(X, i, Y, j, live, start + tl.arange(0, BK), D)
-        squares += tl.sum(gaps * gaps, axis=1)
+        differences = paired_gaps(X, i, Y, j, live, start + tl.arange(0, BK), D)
+        squares += tl.sum(differences * differences, axis=1)
     return squares
 
 
 @jit
 def add_product(total: tl.tensor, left: tl.tensor, right: tl.tensor) -> tl.tensor:
-    """``total + left @ right`` with all the digits of their dtype, on tensor cores if any."""
+    """Return ``total + left @ right`` with all the digits of their dtype, on any tensor cores."""
     if left.dtype == tl.float64:
         total = tl.dot(left, right, total, input_precision="ieee", out_dtype=tl.float64)
     else:
@@ -132,7 +145,7 @@ def add_product(total: tl.tensor, left: tl.tensor, right: tl.tensor) -> tl.tenso
 
 @jit
 def add_product_in_float64(total: tl.tensor, left: tl.tensor, right: tl.tensor) -> tl.tensor:
-    """`add_product` for a float64 running ``total``, whatever the dtype of the factors."""
+    """Return `add_product` for a float64 running ``total``, whatever the dtype of the factors."""
     if left.dtype == tl.float64:
         total = add_product(total, left, right)
     else:
@@ -142,4 +155,5 @@ def add_product_in_float64(total: tl.tensor, left: tl.tensor, right: tl.tensor) 
 
 @jit
 def any_of(flags: tl.tensor) -> tl.tensor:
+    """Return whether any flag in the tile is set."""
     return tl.max(flags.to(tl.int32)) > 0

@@ -1,37 +1,63 @@
-"""Vector exp and log, to within a few units in the last place."""
+"""Vector exp and log, to within a few units in the last place.
+
+`exp` and `log` are for kernels. `emit_exp` and `emit_log` give their IR, for other intrinsics.
+"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from gpuclust._kernels.cpu.vector import llvm
 from gpuclust._kernels.cpu.vector.simd import unary
 
+
+class _Format(NamedTuple):
+    """An IEEE floating-point format, and the approximations that suit its precision."""
+
+    bits: int
+    mantissa_bits: int
+    exponent_bias: int
+    exp_terms: int
+    log_terms: int
+    min_exp_argument: float
+
+
+# These change results.
+# Each series has enough terms for its truncation error to be below the format's rounding. Below the
+# minimum argument exp gives 0, early enough that products of its results are seldom subnormal.
+_FLOAT32 = _Format(32, 23, 127, exp_terms=8, log_terms=5, min_exp_argument=-70.0)
+_FLOAT64 = _Format(64, 52, 1023, exp_terms=14, log_terms=11, min_exp_argument=-660.0)
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = -2.1219444005469058e-4
 
 
-class _Floats:
-    """IR for one vector type, where Python numbers stand for constant vectors."""
+class _Emitter:
+    """Emits IR for one type of float vector, where Python numbers stand for constant vectors."""
 
     def __init__(self, builder: Any, vector_type: Any) -> None:
-        self.builder, self.type = builder, vector_type
-        self.single = isinstance(vector_type.element, ir.FloatType)
-        bits, self.mantissa, self.bias = (32, 23, 127) if self.single else (64, 52, 1023)
-        self.whole_type = ir.VectorType(ir.IntType(bits), vector_type.count)
+        self.builder = builder
+        self.float_type = vector_type
+        self.format = _FLOAT32 if isinstance(vector_type.element, ir.FloatType) else _FLOAT64
+        self.int_type = ir.VectorType(ir.IntType(self.format.bits), vector_type.count)
 
-    def real(self, value: Any) -> Any:
-        return self.type([value] * self.type.count) if isinstance(value, float) else value
+    def floats(self, value: Any) -> Any:
+        """Return a Python float as a constant vector, and a vector as it is."""
+        if isinstance(value, float):
+            return self.float_type([value] * self.float_type.count)
+        return value
 
-    def whole(self, value: int) -> Any:
-        return self.whole_type([value] * self.type.count)
+    def ints(self, value: int) -> Any:
+        """Return a constant vector of integers as wide as the floats."""
+        return self.int_type([value] * self.int_type.count)
 
-    def fma(self, *operands: Any) -> Any:
-        return llvm.lanewise(self.builder, "fmuladd", *map(self.real, operands))
+    def fma(self, left: Any, right: Any, addend: Any) -> Any:
+        """Emit ``left * right + addend``."""
+        return llvm.lanewise(self.builder, "fmuladd", *map(self.floats, (left, right, addend)))
 
     def polynomial(self, x: Any, coefficients: list[float]) -> Any:
+        """Emit the polynomial with these coefficients, the constant first, by Horner's rule."""
         result: Any = coefficients[-1]
         for coefficient in reversed(coefficients[:-1]):
             result = self.fma(result, x, coefficient)
@@ -39,35 +65,51 @@ class _Floats:
 
 
 def emit_exp(builder: Any, x: Any) -> Any:
-    """For arguments up to 0. Results near underflow are exactly 0, as subnormals are slow."""
-    f = _Floats(builder, x.type)
+    """Emit exp(x) for a vector of arguments up to 0.
+
+    With x = n ln 2 + r for a whole n, this is 2^n times the Taylor series of exp(r). Results near
+    underflow are exactly 0, as subnormals are slow.
+    """
+    emit = _Emitter(builder, x.type)
+    mantissa_bits = emit.format.mantissa_bits
     # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
-    rounder = f.real(1.5 * 2.0**f.mantissa + f.bias)
-    rounded = f.fma(x, 1 / math.log(2), rounder)
-    doublings = builder.fsub(rounded, rounder)
-    rest = f.fma(doublings, -_LN2_LOW, f.fma(doublings, -_LN2_HIGH, x))
-    series = [1 / math.factorial(power) for power in range(8 if f.single else 14)]
-    power = builder.shl(builder.bitcast(rounded, f.whole_type), f.whole(f.mantissa))
-    vanishes = builder.fcmp_ordered("<", x, f.real(-70.0 if f.single else -660.0))
-    power = builder.select(vanishes, f.real(0.0), builder.bitcast(power, f.type))
-    rest = builder.select(vanishes, f.real(0.0), rest)
-    return builder.fmul(f.polynomial(rest, series), power)
+    rounder = emit.floats(1.5 * 2.0**mantissa_bits + emit.format.exponent_bias)
+    rounded = emit.fma(x, 1 / math.log(2), rounder)
+    n = builder.fsub(rounded, rounder)
+    r = emit.fma(n, -_LN2_LOW, emit.fma(n, -_LN2_HIGH, x))
+    two_to_n = builder.shl(builder.bitcast(rounded, emit.int_type), emit.ints(mantissa_bits))
+
+    zeros = emit.floats(0.0)
+    vanishes = builder.fcmp_ordered("<", x, emit.floats(emit.format.min_exp_argument))
+    two_to_n = builder.select(vanishes, zeros, builder.bitcast(two_to_n, emit.float_type))
+    r = builder.select(vanishes, zeros, r)
+    series = [1 / math.factorial(power) for power in range(emit.format.exp_terms)]
+    return builder.fmul(emit.polynomial(r, series), two_to_n)
 
 
 def emit_log(builder: Any, x: Any) -> Any:
-    """For finite arguments from 0. Zero and subnormals give minus infinity; NaN stays NaN."""
-    f = _Floats(builder, x.type)
-    # x = 2^e m with m between sqrt(1/2) and sqrt(2), and log m = 2 artanh((m - 1) / (m + 1)).
-    bits = builder.bitcast(x, f.whole_type)
-    low_end = builder.bitcast(f.real(math.sqrt(0.5)), f.whole_type)
-    exponent = builder.ashr(builder.sub(bits, low_end), f.whole(f.mantissa))
-    m = builder.bitcast(builder.sub(bits, builder.shl(exponent, f.whole(f.mantissa))), f.type)
-    s = builder.fdiv(builder.fsub(m, f.real(1.0)), builder.fadd(m, f.real(1.0)))
-    series = [2 / (2 * power + 1) for power in range(5 if f.single else 11)]
-    rest = builder.fmul(s, f.polynomial(builder.fmul(s, s), series))
-    result = f.fma(builder.sitofp(exponent, f.type), math.log(2), rest)
-    is_normal = builder.fcmp_ordered(">=", x, f.real(2.0 ** (1 - f.bias)))
-    return builder.select(is_normal, result, builder.fadd(x, f.real(-math.inf)))
+    """Emit log(x) for a vector of finite arguments from 0.
+
+    With x = 2^n m for an m between sqrt(1/2) and sqrt(2), this is n ln 2 plus the series of
+    2 artanh(s), where s = (m - 1) / (m + 1). Zero and subnormals give -inf, and NaN stays NaN.
+    """
+    emit = _Emitter(builder, x.type)
+    mantissa_bits = emit.ints(emit.format.mantissa_bits)
+    bits = builder.bitcast(x, emit.int_type)
+    min_m_bits = builder.bitcast(emit.floats(math.sqrt(0.5)), emit.int_type)
+    n = builder.ashr(builder.sub(bits, min_m_bits), mantissa_bits)
+    m = builder.bitcast(builder.sub(bits, builder.shl(n, mantissa_bits)), emit.float_type)
+
+    ones = emit.floats(1.0)
+    s = builder.fdiv(builder.fsub(m, ones), builder.fadd(m, ones))
+    series = [2 / (2 * power + 1) for power in range(emit.format.log_terms)]
+    log_m = builder.fmul(s, emit.polynomial(builder.fmul(s, s), series))
+    result = emit.fma(builder.sitofp(n, emit.float_type), math.log(2), log_m)
+
+    smallest_normal = emit.floats(2.0 ** (1 - emit.format.exponent_bias))
+    is_normal = builder.fcmp_ordered(">=", x, smallest_normal)
+    return builder.select(is_normal, result, builder.fadd(x, emit.floats(-math.inf)))
 
 
-exp, log = unary(emit_exp), unary(emit_log)
+exp = unary(emit_exp)
+log = unary(emit_log)

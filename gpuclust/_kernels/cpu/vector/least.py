@@ -1,4 +1,4 @@
-"""The argmin that the sequential kernels share."""
+"""The vectorised argmin that the sequential kernels share."""
 
 from typing import Any
 
@@ -9,13 +9,15 @@ from gpuclust._kernels.cpu.vector import simd
 
 @inlined
 def place_of_least(values: Array, count: int) -> Any:
-    """The first among equals."""
+    """Return the index of the minimum of ``values[:count]``, and the lowest such index in a tie."""
     lanes = simd.lanes_of(values)
-    least, best = values[0], 0
+    min_value = values[0]
+    min_index = 0
     for at in range(0, count, lanes):
-        lower = simd.bits(simd.load_first(values, at, count - at) < least)
-        if lower:
-            for place in range(at, min(at + lanes, count)):
-                if values[place] < least:
-                    least, best = values[place], place
-    return best
+        # Most vectors hold nothing lower, and are passed over with one comparison.
+        if simd.bits(simd.load_first(values, at, count - at) < min_value):
+            for index in range(at, min(at + lanes, count)):
+                if values[index] < min_value:
+                    min_value = values[index]
+                    min_index = index
+    return min_index
