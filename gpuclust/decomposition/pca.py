@@ -1,16 +1,14 @@
 """The principal component analysis estimator."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from numbers import Integral, Real
-from typing import Annotated, Any, Self
+from contextlib import AbstractContextManager
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_scalar
 
-from gpuclust._backend import Array, Device, as_float64, namespace, read_scalars, to_host
+from gpuclust._backend import Array, as_float64, namespace, read_scalars, to_host
 from gpuclust._backend.workload import Kind, Workload
 from gpuclust._core.context import Context, open_context
 from gpuclust._core.estimator import Estimator, Transformer
@@ -27,43 +25,95 @@ from gpuclust._data import Block, ResidentRows
 from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.distances import require_table
 from gpuclust._ops.projection import project
-from gpuclust.decomposition import principal_axes, probabilistic_pca
-from gpuclust.decomposition.principal_axes import Axes
-from gpuclust.decomposition.probabilistic_pca import NEGLIGIBLE, Spectrum
-from gpuclust.decomposition.rank import likeliest_rank
+from gpuclust.decomposition import probabilistic_pca
+from gpuclust.decomposition.principal_axes import decompose
+from gpuclust.decomposition.probabilistic_pca import NEGLIGIBLE_VARIANCE, Spectrum
+from gpuclust.decomposition.rank import check_n_components
+
+# These change results.
+# They stand in for `Context.suits_float32`, whose passes over the rows a fit otherwise avoids.
+# float32 holds the largest variance, and those well below it, if it is between these.
+_MIN_FLOAT32_VARIANCE = 1e-30
+_MAX_FLOAT32_VARIANCE = 1e30
+_MAX_FLOAT32_VALUE = 1e15  # values below this cannot overflow a projection, even a whitening one
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _NORMALIZERS = ("auto", "QR", "LU", "none")
-_HUGE = 1e15  # float32 values below this cannot overflow a projection, even a whitening one
-_EPS = float(np.finfo(np.float64).eps)
 
 
 class PCA(Transformer, Estimator):
-    """Rotate the columns to the axes of greatest variance, and keep the first few. Always exact.
+    """Principal component analysis: project onto the axes of greatest variance.
+
+    The result is always exact.
 
     Parameters
     ----------
     n_components : int, float, "mle" or None, default=None
-        A count; a share of the variance to keep, such as 0.9; Minka's estimate; or all.
-    whiten : bool, default=False
-        Scale each output column to variance 1. One that has no variance becomes zeros.
-    svd_solver : str, default="auto"
-        "full" takes the SVD of a centred copy. That is slower, but resolves variances below 1e-13
-        of the largest. scikit-learn's other names all mean "auto".
+        How many axes to keep: a number; enough for a fraction of the variance, such as 0.9; Minka's
+        estimate; or all.
     copy : bool, default=True
         False would allow X to be overwritten. It never is.
-    tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        scikit-learn's trades of accuracy for speed. They are checked, and change no result: the
-        exact one meets them all.
+    whiten : bool, default=False
+        Scale each output column to variance 1. One that has no variance becomes zeros.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
+        "full" takes the SVD of a centred copy. That is slower, but resolves variances below 1e-13
+        of the largest. The others all mean "auto".
+    tol : float, default=0.0
+        This and the next four are how scikit-learn trades accuracy for speed. They are checked, and
+        change no result, since the exact one meets them all.
+    iterated_power : int or "auto", default="auto"
+        Has no effect; see ``tol``.
+    n_oversamples : int, default=10
+        Has no effect; see ``tol``.
+    power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"
+        Has no effect; see ``tol``.
+    random_state : int, Generator, RandomState or None, default=None
+        Has no effect; see ``tol``.
     backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute. "auto" chooses by where the data is and by the size of the job.
 
     Attributes
     ----------
-    components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_ : array
-    n_components_, n_samples_, noise_variance_ : number
-        All as in scikit-learn. A model may be built by hand: `transform` needs ``components_``
-        and ``mean_``, whitening ``explained_variance_`` too, and a density ``noise_variance_``.
-    backend_, kernels_ : str
+    mean_ : array of shape (n_features,)
+        The mean of the samples.
+    components_ : array of shape (n_components, n_features)
+        The principal axes, by decreasing variance.
+    explained_variance_ : array of shape (n_components,)
+        The variance along each axis.
+    explained_variance_ratio_ : array of shape (n_components,)
+        The same, as a fraction of the total variance.
+    singular_values_ : array of shape (n_components,)
+        The singular values of the centred samples.
+    noise_variance_ : float
+        The mean variance along the axes that were not kept.
+    n_components_ : int
+        The number of axes that were kept.
+    n_samples_ : int
+        The number of samples in the fit.
+    backend_ : str
+        The backend that ran the fit.
+    kernels_ : {"fused", "portable"}
+        Whether compiled kernels ran in the fit.
+
+    Notes
+    -----
+    A model may be built by hand. `transform` needs ``components_`` and ``mean_``, whitening needs
+    ``explained_variance_`` too, and the density also needs ``noise_variance_``.
+
+    References
+    ----------
+    M. E. Tipping and C. M. Bishop (1999). Probabilistic principal component analysis. Journal of
+    the Royal Statistical Society B 61.
+
+    T. P. Minka (2000). Automatic choice of dimensionality for PCA. Advances in Neural Information
+    Processing Systems 13.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpuclust import PCA
+    >>> PCA(2).fit(load_iris().data).explained_variance_ratio_.round(2)
+    array([0.92, 0.05])
     """
 
     mean_: Annotated[Array, "n_features"]
@@ -101,69 +151,217 @@ class PCA(Transformer, Estimator):
         self.backend = backend
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the axes. A weight of 2 counts a row twice."""
-        with self._fitted_on(X, sample_weight):
-            return self
+        """Find the principal axes.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The samples.
+        y : None
+            Ignored. It is there for pipelines.
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 counts a sample twice.
+
+        Returns
+        -------
+        PCA
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).components_
+        array([[0.6, 0.8]])
+        """
+        with self._open_fit(X, sample_weight) as context:
+            fitted = _fit(context, self.n_components, self.svd_solver)
+            self._set_fitted(context, **fitted._asdict())
+        return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """`fit` and then `transform`, with X converted, checked and moved only once."""
-        with self._fitted_on(X, sample_weight) as context:
-            in_float64 = Device.of(self.mean_).xp.finfo(self.mean_.dtype).bits == 64
-            # The fit has measured only the rows that have weight.
-            may_overflow = _has_weightless_rows(context)
-            return self._coordinates(context.in_float64() if in_float64 else context, may_overflow)
+        """Run `fit` and then `transform`, with X converted, checked and moved only once.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The samples.
+        y : None
+            Ignored. It is there for pipelines.
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 counts a sample twice.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The coordinates of the samples along the axes.
+
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> PCA(1).fit_transform([[0, 0], [3, 4], [6, 8]]).round(6).ravel()
+        array([-5.,  0.,  5.])
+        """
+        with self._open_fit(X, sample_weight) as context:
+            fitted = _fit(context, self.n_components, self.svd_solver)
+            is_float64 = fitted.mean_.dtype == context.device.xp.float64
+            coordinates = _coordinates(
+                context.in_float64() if is_float64 else context,
+                fitted.mean_,
+                fitted.components_,
+                whiten_by=to_host_float64(fitted.explained_variance_) if self.whiten else None,
+                may_overflow=_has_zero_weights(context),  # the fit has not measured those rows
+            )
+            self._set_fitted(context, **fitted._asdict())
+        return coordinates
 
     def transform(self, X: Any) -> Array:
-        """The (n_samples, n_components_) coordinates along the axes."""
-        with self._predict_context(X, "components_") as context:
-            return self._coordinates(context, _has_huge_float32(context))
+        """Project samples onto the principal axes.
 
-    def inverse_transform(self, X: Any) -> Array:
-        """The rows that have these coordinates."""
-        like = self._axes()
-        n_components, n_features = like.shape
-        work = Workload("pairs", n_features, results=n_features)
-        with open_context(X, self.backend, work, like=like, in_blocks=True) as context:
-            if (width := context.rows.like.shape[1]) != n_components:
-                raise ValueError(f"X has {width} columns, not {n_components}.")
-            if isinstance(context.rows, ResidentRows):
-                require_table(context.X, n_features, "Restore fewer rows at a time.")
-            mean, axes = (
-                context.to_device(self._fitted("mean_", n_features)),
-                context.to_device(like),
-            )
-            if self.whiten:
-                axes = axes * context.to_device(self._deviations(n_components))[:, None]
-            return context.to_output(context.rows.map(_restore, mean, axes))
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The samples.
 
-    def get_covariance(self) -> Array:
-        """The covariance of probabilistic PCA: the kept axes, and even noise in all others."""
-        axes = self._axes()
-        return probabilistic_pca.covariance(axes, self._spectrum(axes))
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The coordinates of the samples along the axes.
 
-    def get_precision(self) -> Array:
-        """The inverse of `get_covariance`, where a variance of 0 counts as 1e-14 of the largest."""
-        axes = self._axes()
-        return probabilistic_pca.precision(axes, self._spectrum(axes))
-
-    def score_samples(self, X: Any) -> Array:
-        """The log-likelihood of each row under probabilistic PCA (Tipping and Bishop, 1999).
-
-        A variance of 0, as collinear columns give, counts as 1e-14 of the largest.
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).transform([[9, 12]])
+        array([[10.]])
         """
         with self._predict_context(X, "components_") as context:
-            mean, axes = self._mean_and_axes(context)
-            variances, noise = self._spectrum(axes).positive(axes)
-            model = (
-                context.device.put(part, context.device.xp.float64)
-                for part in (mean, axes, variances)
-            )
-            return context.to_output(
-                context.rows.map(probabilistic_pca.log_likelihoods, *model, noise)
+            axes = self._checked_axes()
+            return _coordinates(
+                context,
+                self._checked_mean(axes),
+                axes,
+                whiten_by=self._checked_variances(axes) if self.whiten else None,
+                may_overflow=_has_huge_float32(context),
             )
 
+    def inverse_transform(self, X: Any) -> Array:
+        """Map coordinates along the axes back to the original features.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_components)
+            Coordinates, as from `transform`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            The points that have these coordinates, in the span of the axes about the mean.
+
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).inverse_transform([[10]])
+        array([[ 9., 12.]])
+        """
+        axes = self._checked_axes()
+        n_components, n_features = axes.shape
+        work = Workload("pairs", n_features, results=n_features)
+        with open_context(X, self.backend, work, like=axes, in_blocks=True) as context:
+            if context.n_features != n_components:
+                raise ValueError(f"X has {context.n_features} columns, not {n_components}.")
+            if isinstance(context.rows, ResidentRows):
+                require_table(context.X, n_features, "Restore fewer rows at a time.")
+            mean = context.to_device(self._checked_mean(axes))
+            axes = context.to_device(axes)
+            if self.whiten:
+                deviations = _standard_deviations(self._checked_variances(axes))
+                axes = axes * context.to_device(deviations)[:, None]
+            return context.to_output(context.rows.map(_reconstruct, mean, axes))
+
+    def get_covariance(self) -> Array:
+        """Compute the covariance of probabilistic PCA: the kept axes, and even noise elsewhere.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+            The covariance of the model.
+
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> PCA(1).fit([[0, 0], [3, 4], [6, 8]]).get_covariance()
+        array([[ 9., 12.],
+               [12., 16.]])
+        """
+        axes = self._checked_axes()
+        return probabilistic_pca.covariance(axes, self._checked_spectrum(axes))
+
+    def get_precision(self) -> Array:
+        """Compute the inverse of `get_covariance`.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+            The precision of the model. A variance of 0 counts as 1e-14 of the largest.
+
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> PCA().fit([[-2], [0], [2]]).get_precision()
+        array([[0.25]])
+        """
+        axes = self._checked_axes()
+        return probabilistic_pca.precision(axes, self._checked_spectrum(axes))
+
+    def score_samples(self, X: Any) -> Array:
+        """Compute the log-likelihood of each sample under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The log-likelihoods. A variance of 0, as collinear columns give, counts as 1e-14 of the
+            largest.
+
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> PCA().fit([[-1], [0], [1]]).score_samples([[0], [1]]).round(3)
+        array([-0.919, -1.419])
+        """
+        with self._predict_context(X, "components_") as context:
+            axes = self._checked_axes()
+            mean = self._checked_mean(axes)
+            variances, noise = self._checked_spectrum(axes).made_positive(axes)
+            device = context.device
+            parameters = [device.put(array, device.xp.float64) for array in (mean, axes, variances)]
+            scores = context.rows.map(probabilistic_pca.log_likelihoods, *parameters, noise)
+            return context.to_output(scores)
+
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples`."""
+        """Compute the mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The samples.
+        y : None
+            Ignored. It is there for pipelines.
+
+        Returns
+        -------
+        float
+            The mean log-likelihood of the samples.
+
+        Examples
+        --------
+        >>> from gpuclust import PCA
+        >>> round(PCA().fit([[-1], [0], [1]]).score([[0], [1]]), 3)
+        -1.169
+        """
         scores = to_host_float64(self.score_samples(X))
         return float(np.sum(scores / len(scores)))  # their plain sum could overflow
 
@@ -173,19 +371,12 @@ class PCA(Transformer, Estimator):
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._axes().shape[0])
+        return int(self._checked_axes().shape[0])
 
-    @contextmanager
-    def _fitted_on(self, X: Any, sample_weight: Any) -> Iterator[Context]:
-        self._check_options()
-        work = Workload("pairs", (np.shape(X) or (1,))[-1] if hasattr(X, "shape") else 1)
-        with self._fitting(X, sample_weight, work, in_blocks=True, check_values=False) as context:
-            self._learn(context)
-            yield context
-
-    def _check_options(self) -> None:
-        for name in ("copy", "whiten"):
-            check_scalar(getattr(self, name), name, (bool, np.bool_))
+    def _open_fit(self, X: Any, sample_weight: Any) -> AbstractContextManager[Context]:
+        """Check the parameters, and open a context whose values `decompose` will check."""
+        check_scalar(self.copy, "copy", (bool, np.bool_))
+        check_scalar(self.whiten, "whiten", (bool, np.bool_))
         check_option("svd_solver", self.svd_solver, _SOLVERS)
         check_real("tol", self.tol)
         if self.iterated_power != "auto":
@@ -195,165 +386,143 @@ class PCA(Transformer, Estimator):
         if not isinstance(self.random_state, np.random.Generator | np.random.RandomState | None):
             check_integer("random_state", self.random_state, least=0)
 
-    def _learn(self, context: Context) -> None:
-        found, count = self._decompose(context)
-        (squares, axes), (weight,), xp = (
-            found.leading(count),
-            read_scalars(found.weight),
-            context.device.xp,
-        )
-        variances = squares / (weight - 1 if weight > 1 else weight)
-        narrow = variances[0] == 0 or 1e-30 < variances[0] < 1e30
-        dtype = context.rows.like.dtype if narrow else xp.float64
+        shape = getattr(X, "shape", ())  # X has not been checked, and may be a list or a path
+        work = Workload("pairs", shape[-1] if shape else 1)
+        return self._fit_context(X, sample_weight, work, in_blocks=True, check_values=False)
 
-        def give(values: Array) -> Array:
-            return context.to_output(context.device.put(values, dtype))
-
-        self.mean_, self.components_ = give(found.mean), give(axes)
-        self.explained_variance_ = give(variances[:count])
-        self.explained_variance_ratio_ = give(squares[:count] / (squares.sum() or 1))
-        self.singular_values_ = give(np.sqrt(squares[:count]))
-        self.noise_variance_ = float(variances[count:].mean()) if count < len(variances) else 0.0
-        self.n_components_, self.n_samples_ = count, context.rows.shape[0]
-
-    def _coordinates(self, context: Context, may_overflow: bool) -> Array:
-        mean, axes = map(context.to_device, self._mean_and_axes(context))
-        if self.whiten:
-            deviations = self._deviations(axes.shape[0])
-            axes = axes / context.to_device(np.where(deviations > 0, deviations, np.inf))[:, None]
-        return context.to_output(
-            context.rows.map(_project_safely if may_overflow else _project, mean, axes)
-        )
-
-    def _decompose(self, context: Context) -> tuple[Axes, int]:
-        """The fastest route that gets all the wanted variances right, and how many those are."""
-        (n_rows, width), eps = (
-            context.rows.shape,
-            float(context.device.xp.finfo(context.rows.like.dtype).eps),
-        )
-        by_svd = self.svd_solver == "full"
-        if self.n_components != "mle":
-            self._count(np.ones(min(n_rows, width)), context)  # an impossible count fails at once
-        wanted = int(self.n_components) if isinstance(self.n_components, Integral) else width
-        tall, resident = n_rows >= width and not by_svd, isinstance(context.rows, ResidentRows)
-        few = resident and not by_svd and principal_axes.suits_products(context.rows.shape, wanted)
-        if few and (
-            found := principal_axes.by_products(
-                context.X, context.weights, context.validate(), wanted
-            )
-        ):
-            return found, wanted
-        if tall and (found := principal_axes.of_tall_table(context.rows, wanted, in_float64=False)):
-            count = self._count(to_host(found.squares), context)
-            if eps == _EPS or principal_axes.is_reliable(found.squares, count, eps):
-                return found, count
-        context.validate()  # names any bad values
-        found = (
-            principal_axes.of_tall_table(context.rows, wanted, in_float64=True) if tall else None
-        )
-        if not (found or by_svd):
-            found = principal_axes.of_wide_table(context.X, context.weights, wanted, by_svd=False)
-            count = min(self._count(to_host(found.squares), context), max(n_rows - 1, 1))
-            found = found if principal_axes.is_reliable(found.squares, count, 1e4 * _EPS) else None
-        found = found or principal_axes.of_wide_table(
-            context.X, context.weights, wanted, by_svd=True
-        )
-        return found, self._count(to_host(found.squares), context)
-
-    def _count(self, squares: Array, context: Context) -> int:
-        wanted, most = self.n_components, len(squares)
-        if wanted is None:
-            return int(min(_count_if_repeated(context), context.rows.shape[1]))
-        if wanted == "mle" and context.rows.shape[0] >= context.rows.shape[1]:
-            return likeliest_rank(squares, _count_if_repeated(context))
-        if (
-            isinstance(wanted, Integral)
-            and not isinstance(wanted, bool)
-            and 1 <= int(wanted) <= most
-        ):
-            return int(wanted)
-        if isinstance(wanted, Real) and 0 < float(wanted) < 1:
-            running = np.cumsum(squares)
-            return min(
-                int(np.searchsorted(running, float(wanted) * running[-1], "right")) + 1, most
-            )
-        raise ValueError(
-            f"n_components must be a count from 1 to min(n_samples, n_features)={most}, a share "
-            f'between 0 and 1, None, or "mle" with no more columns than rows; not {wanted!r}. '
-            f"X has n_samples={context.rows.shape[0]} and n_features={context.rows.shape[1]}."
-        )
-
-    def _axes(self) -> Array:
-        """``components_``, which like the other attributes may have been set by hand."""
-        return as_table(self._attribute("components_"), "components_")
+    # The fitted attributes may have been set by hand, so each is checked when it is read.
 
     def _attribute(self, name: str) -> Any:
+        """Return a fitted attribute as it is, or raise NotFittedError."""
         if not hasattr(self, name):
             raise NotFittedError(f"This PCA is not fitted yet: it has no {name}. Call fit.")
         return getattr(self, name)
 
-    def _fitted(self, name: str, *shape: int) -> Array:
-        """A checked attribute, on the host."""
-        values = check_shape(name, self._attribute(name), shape)
-        if "variance" in name and values.min() < 0:
-            raise ValueError(f"{name} must not be negative.")
-        return values
+    def _checked_axes(self) -> Array:
+        """Return ``components_`` as a table, on its own device."""
+        return as_table(self._attribute("components_"), "components_")
 
-    def _mean_and_axes(self, context: Context) -> tuple[Array, Array]:
-        axes, n_features = self._axes(), context.rows.like.shape[1]
-        if axes.shape[1] != n_features:
-            raise ValueError(f"X has {n_features} features, but components_ is {axes.shape}.")
-        return self._fitted("mean_", n_features), axes
+    def _checked_mean(self, axes: Array) -> Array:
+        """Return ``mean_`` as a host float64 array that suits the axes."""
+        return check_shape("mean_", self._attribute("mean_"), (axes.shape[1],))
 
-    def _deviations(self, n_components: int) -> Array:
-        """Along each axis, on the host; zero where all there is is rounding."""
-        variances = self._fitted("explained_variance_", n_components)
-        return np.sqrt(np.where(variances > NEGLIGIBLE * variances.max(), variances, 0.0))
+    def _checked_variances(self, axes: Array) -> Array:
+        """Return ``explained_variance_`` as a host float64 array that suits the axes."""
+        return self._checked_non_negative("explained_variance_", (axes.shape[0],))
 
-    def _spectrum(self, axes: Array) -> Spectrum:
+    def _checked_spectrum(self, axes: Array) -> Spectrum:
+        """Return the variances along the axes, and that of the noise if there is room for any."""
         n_components, n_features = axes.shape
         if n_components > n_features:
             raise ValueError(f"components_ is {axes.shape}: more axes than features.")
-        noise = float(self._fitted("noise_variance_")) if n_components < n_features else None
-        return Spectrum(self._fitted("explained_variance_", n_components), noise)
+        noise = None
+        if n_components < n_features:
+            noise = float(self._checked_non_negative("noise_variance_", ()))
+        return Spectrum(self._checked_variances(axes), noise)
+
+    def _checked_non_negative(self, name: str, shape: tuple[int, ...]) -> Array:
+        """Return a fitted attribute as a host float64 array of this shape, with nothing below 0."""
+        values = check_shape(name, self._attribute(name), shape)
+        if values.min() < 0:
+            raise ValueError(f"{name} must not be negative.")
+        return values
 
 
-def _count_if_repeated(context: Context) -> float:
-    """The number of rows, where a weight of 2 counts a row twice."""
-    if context.weights is None:
-        return context.rows.shape[0]
-    xp = namespace(context.weights)
-    return max(read_scalars(xp.count_nonzero(context.weights), xp.sum(context.weights)))
+class _Fitted(NamedTuple):
+    """The fitted attributes of `PCA`, with the arrays still on the device of the fit."""
+
+    mean_: Array
+    components_: Array
+    explained_variance_: Array
+    explained_variance_ratio_: Array
+    singular_values_: Array
+    noise_variance_: float
+    n_components_: int
+    n_samples_: int
 
 
-def _has_weightless_rows(context: Context) -> bool:
-    return (
-        context.weights is not None
-        and read_scalars(namespace(context.weights).min(context.weights))[0] == 0
+def _fit(context: Context, n_components: Any, svd_solver: str) -> _Fitted:
+    """Return the PCA of the rows, in their dtype unless the variances are beyond its range."""
+    check_n_components(n_components, context.rows.shape)
+    decomposition, rank = decompose(context, n_components, force_svd=svd_solver == "full")
+    eigenvalues, axes = decomposition.leading(rank)
+    (total_weight,) = read_scalars(decomposition.total_weight)
+    degrees_of_freedom = total_weight - 1 if total_weight > 1 else total_weight
+    variances = eigenvalues / degrees_of_freedom
+
+    device = context.device
+    in_range = variances[0] == 0 or _MIN_FLOAT32_VARIANCE < variances[0] < _MAX_FLOAT32_VARIANCE
+    dtype = context.rows.like.dtype if in_range else device.xp.float64
+    return _Fitted(
+        mean_=device.put(decomposition.mean, dtype),
+        components_=device.put(axes, dtype),
+        explained_variance_=device.put(variances[:rank], dtype),
+        explained_variance_ratio_=device.put(eigenvalues[:rank] / (eigenvalues.sum() or 1), dtype),
+        singular_values_=device.put(np.sqrt(eigenvalues[:rank]), dtype),
+        noise_variance_=float(variances[rank:].mean()) if rank < len(variances) else 0.0,
+        n_components_=rank,
+        n_samples_=context.n_samples,
     )
 
 
-def _has_huge_float32(context: Context) -> bool:
-    """Judged by the summary that checking resident rows has left."""
-    if context.rows.like.dtype != context.device.xp.float32 or not isinstance(
-        context.rows, ResidentRows
-    ):
+def _coordinates(
+    context: Context, mean: Array, axes: Array, *, whiten_by: Array | None, may_overflow: bool
+) -> Array:
+    """Return the rows' (n_samples, n_components) coordinates, as the caller's kind of array.
+
+    ``whiten_by`` holds the host variances along the axes, or is None to leave the scale alone.
+    """
+    mean = context.to_device(mean)
+    axes = context.to_device(axes)
+    if whiten_by is not None:
+        deviations = _standard_deviations(whiten_by)
+        divisors = np.where(deviations > 0, deviations, np.inf)  # no variance whitens to zeros
+        axes = axes / context.to_device(divisors)[:, None]
+    projection = _project_in_float64 if may_overflow else _project
+    return context.to_output(context.rows.map(projection, mean, axes))
+
+
+def _standard_deviations(variances: Array) -> Array:
+    """Return the square roots of host variances, with 0 for those that are only rounding."""
+    return np.sqrt(np.where(variances > NEGLIGIBLE_VARIANCE * variances.max(), variances, 0.0))
+
+
+def _has_zero_weights(context: Context) -> bool:
+    """Return whether any row has weight 0."""
+    if context.weights is None:
         return False
-    weight, variance, mean = context.validate()
-    return bool(math.sqrt(weight * variance) + np.abs(to_host(mean)).max() > _HUGE)
+    return read_scalars(namespace(context.weights).min(context.weights))[0] == 0
+
+
+def _has_huge_float32(context: Context) -> bool:
+    """Return whether resident float32 rows may overflow a projection. It takes no new pass."""
+    is_float32 = context.rows.like.dtype == context.device.xp.float32
+    if not is_float32 or not isinstance(context.rows, ResidentRows):
+        return False
+    summary = context.validate()
+    max_deviation = math.sqrt(summary.weight * summary.variance)  # if one row had all the variance
+    return bool(max_deviation + np.abs(to_host(summary.mean)).max() > _MAX_FLOAT32_VALUE)
 
 
 def _project(block: Block, mean: Array, axes: Array) -> Array:
+    """Return ``(X - mean) @ axes.T`` for the block."""
     return project(block.X, mean, axes)
 
 
-def _project_safely(block: Block, mean: Array, axes: Array) -> Array:
-    """In float64. A coordinate beyond the range of the rows' dtype stops at its end."""
-    xp, dtype = namespace(block.X), block.X.dtype
-    mean, axes, largest = as_float64(mean), as_float64(axes), float(xp.finfo(dtype).max)
-    return by_rows(lambda rows: xp.clip((rows - mean) @ axes.T, -largest, largest), block.X, dtype)
+def _project_in_float64(block: Block, mean: Array, axes: Array) -> Array:
+    """Return `_project` computed in float64, and then clipped to the range of the rows' dtype."""
+    xp = namespace(block.X)
+    mean = as_float64(mean)
+    axes = as_float64(axes)
+    max_value = float(xp.finfo(block.X.dtype).max)
+
+    def of_rows(rows: Array) -> Array:
+        return xp.clip((rows - mean) @ axes.T, -max_value, max_value)
+
+    return by_rows(of_rows, block.X, block.X.dtype)
 
 
-def _restore(block: Block, mean: Array, axes: Array) -> Array:
-    xp, X = namespace(axes), block.X
-    return project(X, xp.zeros_like(X[0, :]), axes.T, mean)
+def _reconstruct(block: Block, mean: Array, axes: Array) -> Array:
+    """Return ``X @ axes + mean`` for a block of coordinates."""
+    origin = namespace(axes).zeros_like(block.X[0, :])
+    return project(block.X, origin, axes.T, mean)

@@ -1,7 +1,7 @@
-"""Distances under a metric that changes the coordinates first.
+"""Distances between embedded rows, by filter and refine.
 
-Rounding the new coordinates to float32 doubles the speed, and spoils only the smallest entries.
-Those are computed again, from the rows.
+Rounding the embedded points to float32 doubles the speed, and affects only the smallest distances.
+Those are ambiguous, and are computed again from the original rows.
 """
 
 from typing import Any, NamedTuple
@@ -14,68 +14,93 @@ from gpuclust._ops.distances import distances, finished
 from gpuclust._ops.expansion import exact_squares, of_pairs
 from gpuclust.metrics.metric import EmbeddedMetric
 
-# A squared distance below this share of |x|^2 feels the rounding of x, by its bits.
-_FELT_SHARES = {32: 2.0**-12, 64: 2.0**-40}
+# These change results.
+# For each float width, the fraction of |x|^2 below which a squared distance is ambiguous. Above it,
+# the rounding of x leaves a distance at least 18 of float32's 24 bits, or 33 of float64's 53.
+_AMBIGUOUS_FRACTION = {32: 2.0**-12, 64: 2.0**-40}
 
 
 class Embedded(NamedTuple):
+    """Rows together with their embedding under a metric."""
+
     metric: EmbeddedMetric
-    rows: Array
-    points: Array
+    rows: Array  # (n_samples, n_features)
+    points: Array  # (n_samples, n_dimensions)
 
     @classmethod
-    @np.errstate(over="ignore")  # entries that this spoils are mended
+    @np.errstate(over="ignore")  # the distances of points that overflow are refined
     def of(cls, rows: Array, metric: EmbeddedMetric, dtype: Any) -> "Embedded":
+        """Embed the rows, with points in ``dtype``."""
         return cls(metric, rows, metric.embed(rows, dtype))
 
     def at(self, part: slice) -> "Embedded":
+        """Return a slice of the rows."""
         return Embedded(self.metric, self.rows[part, :], self.points[part, :])
 
     def distances_to(self, others: "Embedded") -> Array:
+        """Return the (n_samples, n_others) distances, in the dtype of the points."""
         table = distances(self.points, others.points, self.metric.base_metric)
-        if self.metric.change:
-            parts = chunks(table.shape[0], (table.shape[1] + self.rows.shape[1]) // 8, table)
-            each_chunk(lambda part: self._mend(table, part, others), parts, table)
+        if self.metric.embedding:
+            # The temporaries are masks, which take an eighth of the room of float64.
+            values_per_row = (table.shape[1] + self.rows.shape[1]) // 8
+            parts = chunks(table.shape[0], values_per_row, table)
+            each_chunk(lambda part: self._refine(table, part, others), parts, table)
         return table
 
     @np.errstate(over="ignore")
-    def _mend(self, table: Array, part: slice, others: "Embedded") -> None:
-        xp, entries, base_metric = namespace(table), table[part, :], self.metric.base_metric
-        share = _FELT_SHARES[xp.finfo(table.dtype).bits]
-        floors = finished(share * squared_norms(self.points[part, :]), base_metric)
-        spoilt = ~(entries >= floors[:, None])  # with the NaN of coordinates that overflowed
-        # The zeros on the diagonal are right, unless their row overflowed.
-        diagonal = xp.count_nonzero((floors > 0) & (floors < xp.inf)) if others is self else 0
-        if xp.count_nonzero(spoilt) == diagonal:
+    def _refine(self, table: Array, part: slice, others: "Embedded") -> None:
+        """Recompute the ambiguous entries of ``table[part]`` in place."""
+        xp = namespace(table)
+        base_metric = self.metric.base_metric
+        entries = table[part, :]
+        fraction = _AMBIGUOUS_FRACTION[xp.finfo(table.dtype).bits]
+        thresholds = finished(fraction * squared_norms(self.points[part, :]), base_metric)
+        ambiguous = ~(entries >= thresholds[:, None])  # including the NaN of an overflow
+
+        n_on_diagonal = 0
+        if others is self:  # the zeros on the diagonal are right, unless their row overflowed
+            n_on_diagonal = xp.count_nonzero((thresholds > 0) & (thresholds < xp.inf))
+        if xp.count_nonzero(ambiguous) == n_on_diagonal:
             return
-        if table.dtype == xp.float64 and self.metric.root is None:
-            # a second try would find the same zeros
-            spoilt &= entries > 0
+        if table.dtype == xp.float64 and self.metric.linear_map is None:
+            ambiguous &= entries > 0  # refining would find the same zeros
+
         # Equal rows are the usual cause, and a matrix product may have rounded them differently.
-        entries[spoilt] = 0
+        entries[ambiguous] = 0
+        rows = self.rows[part, :]
         differ = of_pairs(
-            lambda x, y: xp.any(x != y, axis=1), self.rows[part, :], others.rows, spoilt, xp.bool
+            lambda x, y: xp.any(x != y, axis=1), rows, others.rows, ambiguous, xp.bool
         )
-        spoilt[xp.asarray(spoilt, copy=True)] = differ
-        if xp.any(spoilt):
-            i, j = (xp.nonzero(xp.any(spoilt, axis=axis))[0] for axis in (1, 0))
-            X, Y = xp.take(self.rows[part, :], i, axis=0), xp.take(others.rows, j, axis=0)
-            wanted = xp.take(xp.take(spoilt, j, axis=1), i, axis=0)
-            squares = self._exact_squares(X, Y, wanted)
-            entries[spoilt] = xp.astype(finished(squares, base_metric), table.dtype)
+        ambiguous[xp.asarray(ambiguous, copy=True)] = differ
+        if xp.any(ambiguous):
+            squares = _refined_squares(self.metric, rows, others.rows, ambiguous)
+            entries[ambiguous] = xp.astype(finished(squares, base_metric), table.dtype)
         table[part, :] = entries
 
-    def _exact_squares(self, X: Array, Y: Array, wanted: Array) -> Array:
-        xp, points, root = namespace(X), self.metric.embed(X), self.metric.root
-        squares = exact_squares(points, self.metric.embed(Y), wanted)
-        if root is None:
-            return squares
-        # A linear change spreads the rounding of an extreme value, which differences can cancel.
-        floors = _FELT_SHARES[64] * squared_norms(points)
-        felt = squares < xp.broadcast_to(floors[:, None], wanted.shape)[wanted]
-        again = xp.zeros_like(wanted)
-        again[wanted] = felt
-        squares[felt] = of_pairs(
-            lambda x, y: squared_norms((as_float64(x) - y) @ root), X, Y, again, xp.float64
-        )
+
+def _refined_squares(metric: EmbeddedMetric, X: Array, Y: Array, mask: Array) -> Array:
+    """Return the float64 squared distances of the pairs in a (len(X), len(Y)) mask, by rows."""
+    xp = namespace(X)
+    # Only the rows that are in some pair are embedded again.
+    in_x = xp.nonzero(xp.any(mask, axis=1))[0]
+    in_y = xp.nonzero(xp.any(mask, axis=0))[0]
+    X = xp.take(X, in_x, axis=0)
+    Y = xp.take(Y, in_y, axis=0)
+    mask = xp.take(xp.take(mask, in_y, axis=1), in_x, axis=0)
+
+    points = metric.embed(X)
+    squares = exact_squares(points, metric.embed(Y), mask)
+    if metric.linear_map is None:
         return squares
+
+    # A linear map spreads the rounding of an extreme value, which subtracting first can cancel.
+    thresholds = _AMBIGUOUS_FRACTION[64] * squared_norms(points)
+    still_ambiguous = squares < xp.broadcast_to(thresholds[:, None], mask.shape)[mask]
+    remaining = xp.zeros_like(mask)
+    remaining[mask] = still_ambiguous
+
+    def from_differences(x: Array, y: Array) -> Array:
+        return squared_norms((as_float64(x) - y) @ metric.linear_map)
+
+    squares[still_ambiguous] = of_pairs(from_differences, X, Y, remaining, xp.float64)
+    return squares

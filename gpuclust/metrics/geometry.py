@@ -1,4 +1,4 @@
-"""The sizes of clusters and the gaps between them, and the indices that compare the two."""
+"""The spread of clusters and their separation, and the indices that compare the two."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,16 +10,31 @@ from gpuclust._core.validation import check_option
 from gpuclust._data import Block
 from gpuclust._ops.distances import Metric, distances, paired_distances
 from gpuclust.metrics.clusters import Clusters, open_clusters
+from gpuclust.metrics.metric import EmbeddedMetric
 
 
 class ClusterGeometry(NamedTuple):
-    """Clusters are in the order of ``labels``, which is sorted."""
+    """The result of `cluster_geometry`.
+
+    Attributes
+    ----------
+    labels : array of shape (n_clusters,)
+        The sorted labels, which give the order of the clusters in the other arrays.
+    mean_distance : array of shape (n_clusters,)
+        The mean distance over the pairs within each cluster, or 0 for a single sample.
+    diameter : array of shape (n_clusters,)
+        The largest distance within each cluster.
+    min_distance : array of shape (n_clusters, n_clusters)
+        The distance between the closest samples of two clusters.
+    center_distance : array of shape (n_clusters, n_clusters)
+        The distance between the means of two clusters.
+    """
 
     labels: Array
-    mean_distance: Array  # (k,) over the pairs within a cluster; 0 for a single row
-    diameter: Array  # (k,)
-    min_distance: Array  # (k, k) between the closest rows of two clusters
-    center_distance: Array  # (k, k) between their means
+    mean_distance: Array
+    diameter: Array
+    min_distance: Array
+    center_distance: Array
 
 
 def cluster_geometry(
@@ -31,16 +46,57 @@ def cluster_geometry(
     VI: Any = None,
     backend: str = "auto",
 ) -> ClusterGeometry:
-    """Measure each cluster and each pair of them. ``metric`` is one of `pairwise_distances`."""
+    """Measure the spread of each cluster, and the separation of each pair of clusters.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        The samples.
+    labels : array of shape (n_samples,)
+        The cluster of each sample. Labels may be of any type.
+    metric : str, default="euclidean"
+        A metric of `pairwise_distances`.
+    p : float, optional
+        The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
+    VI : array of shape (n_features, n_features), optional
+        The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute. "auto" chooses by where the data is and by the size of the job.
+
+    Returns
+    -------
+    ClusterGeometry
+        The sorted ``labels``; the ``mean_distance`` and the ``diameter`` within each cluster; and
+        the ``min_distance`` and the ``center_distance`` between each two.
+
+    Examples
+    --------
+    >>> from gpuclust.metrics import cluster_geometry
+    >>> geometry = cluster_geometry([[0], [1], [10], [12]], ["a", "a", "b", "b"])
+    >>> geometry.diameter
+    array([1., 2.])
+    >>> geometry.min_distance
+    array([[0., 9.],
+           [9., 0.]])
+    """
     with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
-        context, count = clusters.context, clusters.count
-        advice = "dunn_score and davies_bouldin_score need no such table."
-        require_memory(24 * count**2, context.X, f"The geometry of {count:,} clusters", advice)
-        centres, base_metric = _centres(clusters)
-        gaps = np.full((count, count), np.inf)
-        mean, diameter, _ = _measure_pairs(clusters, gaps)
-        parts = mean, diameter, np.minimum(gaps, gaps.T), distances(centres, centres, base_metric)
-        return ClusterGeometry(clusters.labels.names, *map(context.to_output, parts))
+        context = clusters.context
+        require_memory(
+            24 * clusters.n_clusters**2,  # three float64 tables
+            context.X,
+            f"The geometry of {clusters.n_clusters:,} clusters",
+            "dunn_score and davies_bouldin_score need no such table.",
+        )
+        centres, embedded_metric = _embedded_centres(clusters)
+        pairs = _measure_pairs(clusters, keep_separations=True)
+        centre_distances = distances(centres, centres, embedded_metric.base_metric)
+        return ClusterGeometry(
+            labels=clusters.labels.names,
+            mean_distance=context.to_output(pairs.mean_distances),
+            diameter=context.to_output(pairs.diameters),
+            min_distance=context.to_output(pairs.separations),
+            center_distance=context.to_output(centre_distances),
+        )
 
 
 def dunn_score(
@@ -52,14 +108,49 @@ def dunn_score(
     VI: Any = None,
     backend: str = "auto",
 ) -> float:
-    """The smallest gap between clusters over the largest diameter; higher is better.
+    """Compute the Dunn index: the smallest distance between clusters over the largest diameter.
 
-    ``metric`` is one of `pairwise_distances`, or "precomputed".
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features) or (n_samples, n_samples)
+        The samples, or their distances if ``metric="precomputed"``.
+    labels : array of shape (n_samples,)
+        The cluster of each sample. Labels may be of any type.
+    metric : str, default="euclidean"
+        A metric of `pairwise_distances`, or "precomputed".
+    p : float, optional
+        The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
+    VI : array of shape (n_features, n_features), optional
+        The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute. "auto" chooses by where the data is and by the size of the job.
+
+    Returns
+    -------
+    float
+        The index. Higher is better. It is 0 if two clusters touch, and otherwise infinite if no
+        cluster has any spread.
+
+    References
+    ----------
+    J. C. Dunn (1974). Well-separated clusters and optimal fuzzy partitions. Journal of
+    Cybernetics 4.
+
+    Examples
+    --------
+    >>> from gpuclust.metrics import dunn_score
+    >>> dunn_score([[0], [1], [10], [12]], [0, 0, 1, 1])
+    4.5
     """
     with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
-        clusters.require_several("the Dunn index")
-        _, diameters, gap = _measure_pairs(clusters)
-    return gap and (gap / float(diameters.max()) if diameters.any() else math.inf)
+        clusters.check_n_clusters("the Dunn index")
+        pairs = _measure_pairs(clusters)
+    max_diameter = float(pairs.diameters.max())
+    if pairs.min_separation == 0:
+        return 0.0
+    if max_diameter == 0:
+        return math.inf
+    return pairs.min_separation / max_diameter
 
 
 def davies_bouldin_score(
@@ -72,64 +163,121 @@ def davies_bouldin_score(
     VI: Any = None,
     backend: str = "auto",
 ) -> float:
-    """The mean over clusters of the worst (s_i + s_j) / |centre_i - centre_j|; lower is better.
+    """Compute the Davies-Bouldin index: the mean over i of ``max_j (s_i + s_j) / d(c_i, c_j)``.
 
-    The spread s is the mean distance to the centre ("centroid", as in scikit-learn) or between the
-    cluster's rows ("pairwise"). Clusters with the same centre give infinity.
+    Here c_i is the mean of cluster i, and s_i is its spread.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        The samples.
+    labels : array of shape (n_samples,)
+        The cluster of each sample. Labels may be of any type.
+    spread : {"centroid", "pairwise"}, default="centroid"
+        The spread is the mean distance to the cluster's mean, as in scikit-learn, or the mean
+        distance between its samples. The time of "pairwise" grows as the square of n_samples.
+    metric : str, default="euclidean"
+        A metric of `pairwise_distances`.
+    p : float, optional
+        The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
+    VI : array of shape (n_features, n_features), optional
+        The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    backend : {"auto", "numpy", "cupy"}, default="auto"
+        Where to compute. "auto" chooses by where the data is and by the size of the job.
+
+    Returns
+    -------
+    float
+        The index. Lower is better. It is infinite if two clusters have the same mean.
+
+    References
+    ----------
+    D. L. Davies and D. W. Bouldin (1979). A cluster separation measure. IEEE Transactions on
+    Pattern Analysis and Machine Intelligence 1.
+
+    Examples
+    --------
+    >>> from gpuclust.metrics import davies_bouldin_score
+    >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    0.2
     """
     all_pairs = check_option("spread", spread, ("centroid", "pairwise")) == "pairwise"
     with open_clusters(X, labels, backend, metric, all_pairs=all_pairs, p=p, VI=VI) as clusters:
-        clusters.require_several("the Davies-Bouldin index")
-        (centres, base_metric), xp = _centres(clusters), clusters.context.device.xp
-        spreads = _measure_pairs(clusters)[0] if all_pairs else _radii(clusters, centres)
-        spreads, indexes = (
-            constant(spreads, centres),
-            xp.arange(clusters.count, device=centres.device),
-        )
-        worst = []
-        for part in chunks(clusters.count, clusters.count, centres):
-            apart = distances(centres[part, :], centres, base_metric)
-            ratios = (spreads[part][:, None] + spreads) / xp.where(apart > 0, apart, 1.0)
-            ratios = xp.where(apart > 0, ratios, xp.inf)
-            worst.append(xp.max(xp.where(indexes[part][:, None] == indexes, 0.0, ratios), axis=1))
-        return read_scalars(xp.mean(xp.concat(worst)))[0]
+        clusters.check_n_clusters("the Davies-Bouldin index")
+        xp = clusters.context.device.xp
+        centres, embedded_metric = _embedded_centres(clusters)
+        if all_pairs:
+            spreads = _measure_pairs(clusters).mean_distances
+        else:
+            spreads = _mean_distances_to_centres(clusters, centres, embedded_metric)
+        spreads = constant(spreads, centres)
+
+        indexes = xp.arange(clusters.n_clusters, device=centres.device)
+        max_ratios = []
+        for part in chunks(clusters.n_clusters, clusters.n_clusters, centres):
+            separations = distances(centres[part, :], centres, embedded_metric.base_metric)
+            are_apart = separations > 0
+            ratios = (spreads[part][:, None] + spreads) / xp.where(are_apart, separations, 1.0)
+            ratios = xp.where(are_apart, ratios, xp.inf)
+            is_same_cluster = indexes[part][:, None] == indexes
+            max_ratios.append(xp.max(xp.where(is_same_cluster, 0.0, ratios), axis=1))
+        return read_scalars(xp.mean(xp.concat(max_ratios)))[0]
 
 
-def _centres(clusters: Clusters) -> tuple[Array, Metric]:
-    """The means in the metric's coordinates, and its gauge."""
+def _embedded_centres(clusters: Clusters) -> tuple[Array, EmbeddedMetric]:
+    """Return the clusters' means, embedded by their metric, and that metric."""
     if clusters.metric is None:
         raise ValueError('metric="precomputed" gives no centres. Pass the rows themselves.')
-    return clusters.metric.embed(clusters.means()[0]), clusters.metric.base_metric
+    means, _ = clusters.means()
+    return clusters.metric.embed(means), clusters.metric
 
 
-def _radii(clusters: Clusters, centres: Array) -> Array:
-    assert clusters.metric
-    rows = clusters.rows.transformed(clusters.metric.embed)
-    return (
-        rows.map_reduce(_distance_totals, centres, clusters.metric.base_metric)
-        / clusters.labels.sizes
-    )
+def _mean_distances_to_centres(clusters: Clusters, centres: Array, metric: EmbeddedMetric) -> Array:
+    """Return each cluster's mean distance to its embedded centre, as a host array."""
+    points = clusters.rows.transformed(metric.embed)
+    sums = points.map_reduce(_sum_distances_to_centres, centres, metric.base_metric)
+    return sums / clusters.labels.sizes
 
 
-def _distance_totals(block: Block, centres: Array, base_metric: Metric) -> Array:
-    lengths = to_host(paired_distances(block.X, centres, block.labels, base_metric))
-    return np.bincount(to_host(block.labels), lengths, centres.shape[0])
+def _sum_distances_to_centres(block: Block, centres: Array, base_metric: Metric) -> Array:
+    """Return each cluster's sum over the block of the distances to its centre, as a host array."""
+    to_centre = to_host(paired_distances(block.X, centres, block.labels, base_metric))
+    return np.bincount(to_host(block.labels), weights=to_centre, minlength=centres.shape[0])
 
 
-def _measure_pairs(clusters: Clusters, gaps: Array | None = None) -> tuple[Array, Array, float]:
-    """Each cluster's mean distance and diameter, and the smallest gap between any two.
+class _PairStatistics(NamedTuple):
+    """What one pass over all pairs of samples measures. The arrays are on the host."""
 
-    Lowers at least the upper triangle of ``gaps`` to those between each two.
-    """
-    xp, sizes = clusters.context.device.xp, clusters.labels.sizes.astype(float)
-    totals, diameters, gap = np.zeros(clusters.count), np.zeros(clusters.count), math.inf
-    for found in clusters.reductions(onward=True):
-        within = [xp.sum(xp.where(found.own, x, 0.0), axis=0) for x in (found.sums, found.most)]
-        np.add.at(totals, found.codes, to_host(within[0]))
-        np.maximum.at(diameters, found.codes, to_host(within[1]))
-        gap = min(gap, *read_scalars(xp.min(xp.where(found.own, xp.inf, found.least))))
-        if gaps is not None:
-            present, starts = np.unique(found.codes, return_index=True)
-            least = np.minimum.reduceat(to_host(found.least), starts, axis=1).T
-            gaps[present, found.first :] = np.minimum(gaps[present, found.first :], least)
-    return totals / np.maximum(sizes * (sizes - 1), 1), diameters, gap
+    mean_distances: Array  # (n_clusters,) within each cluster
+    diameters: Array  # (n_clusters,)
+    min_separation: float  # the smallest distance between samples of different clusters
+    separations: Array | None  # (n_clusters, n_clusters) the same for each two, if asked for
+
+
+def _measure_pairs(clusters: Clusters, keep_separations: bool = False) -> _PairStatistics:
+    """Return the statistics of the distances within and between the clusters."""
+    xp = clusters.context.device.xp
+    n_clusters = clusters.n_clusters
+    within_sums = np.zeros(n_clusters)
+    diameters = np.zeros(n_clusters)
+    min_separation = math.inf
+    separations = np.full((n_clusters, n_clusters), np.inf) if keep_separations else None
+
+    for chunk in clusters.distance_chunks(upper_triangle=True):
+        own_sums = xp.sum(xp.where(chunk.is_own, chunk.sums, 0.0), axis=0)
+        own_maxima = xp.sum(xp.where(chunk.is_own, chunk.maxima, 0.0), axis=0)
+        np.add.at(within_sums, chunk.codes, to_host(own_sums))
+        np.maximum.at(diameters, chunk.codes, to_host(own_maxima))
+        (nearest_other,) = read_scalars(xp.min(xp.where(chunk.is_own, xp.inf, chunk.minima)))
+        min_separation = min(min_separation, nearest_other)
+        if separations is not None:
+            present, starts = np.unique(chunk.codes, return_index=True)
+            minima = np.minimum.reduceat(to_host(chunk.minima), starts, axis=1).T
+            cells = np.s_[present, chunk.first_cluster :]
+            separations[cells] = np.minimum(separations[cells], minima)
+
+    if separations is not None:
+        separations = np.minimum(separations, separations.T)  # fills the lower triangle
+    sizes = clusters.labels.sizes.astype(float)
+    n_ordered_pairs = np.maximum(sizes * (sizes - 1), 1)
+    return _PairStatistics(within_sums / n_ordered_pairs, diameters, min_separation, separations)

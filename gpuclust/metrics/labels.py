@@ -1,4 +1,4 @@
-"""Labels of any type, as whole numbers from 0."""
+"""Labels of any type, encoded as integers from 0."""
 
 import contextlib
 from typing import Any, NamedTuple
@@ -9,48 +9,66 @@ from gpuclust._backend import Array, to_host
 
 
 class Labels(NamedTuple):
-    """All on the host."""
+    """The labels of a partition, as NumPy arrays. ``names[codes]`` gives the original labels."""
 
-    names: Array  # the distinct labels, sorted if they can be
-    codes: Array  # int32 indexes into the names
-    sizes: Array
+    names: Array  # (n_clusters,) the distinct labels, sorted if they can be
+    codes: Array  # (n_samples,) int32 indexes into the names
+    sizes: Array  # (n_clusters,) how many samples have each label
 
 
-def encode(labels: Any, name: str, n_rows: int | None = None) -> Labels:
-    """Raises unless there is one label for each of ``n_rows``, with none missing."""
+def encode(labels: Any, name: str, n_samples: int | None = None) -> Labels:
+    """Check and encode the 1-D argument called ``name``.
+
+    It raises ValueError if a label is missing, or if there are not ``n_samples`` of them.
+    """
     values = np.asarray(to_host(labels))
     if values.dtype.kind == "U" and not isinstance(labels, np.ndarray):
         values = np.array(labels, object)  # or 1 and NaN would become the words "1" and "nan"
-    if values.ndim != 1 or not len(values) or n_rows not in (None, len(values)):
-        wanted = "at least one label" if n_rows is None else f"{n_rows} labels, one for each row"
+    if values.ndim != 1 or not len(values) or n_samples not in (None, len(values)):
+        if n_samples is None:
+            wanted = "at least one label"
+        else:
+            wanted = f"{n_samples} labels, one for each row"
         raise ValueError(f"{name} must be 1-D with {wanted}, but its shape is {values.shape}.")
     names, codes = factorise(values)
-    if missing(names).any():
+    if is_missing(names).any():
         raise ValueError(f"{name} has missing values. Drop those rows, or give them a label.")
     return Labels(names, codes, np.bincount(codes))
 
 
 def factorise(values: Array) -> tuple[Array, Array]:
-    """The distinct values, and the index among them of each value."""
+    """Return the distinct values of a 1-D NumPy array, and each value's int32 index among them."""
     if values.dtype.kind in "iu" and int(values.max()) - int(values.min()) <= 2 * len(values):
-        steps = np.subtract(values, values.min(), dtype=np.int64, casting="unsafe")
-        present = np.bincount(steps) > 0
-        names = np.flatnonzero(present).astype(values.dtype) + values.min()
-        return names, (np.cumsum(present, dtype=np.int32) - 1)[steps]
-    if values.dtype.kind not in "OUST":
-        names, codes = np.unique(values, return_inverse=True)
-        return names, codes.astype(np.int32)
-    items = values.tolist()  # hashing is several times faster than sorting text
+        return _factorise_by_counting(values)
+    if values.dtype.kind in "OUST":
+        return _factorise_by_hashing(values)
+    names, codes = np.unique(values, return_inverse=True)
+    return names, codes.astype(np.int32)
+
+
+def is_missing(values: Array) -> Array:
+    """Return a mask of the entries of a 1-D NumPy array that are None, NaN, NaT or pandas' NA."""
+    if values.dtype.kind != "O":
+        return values != values
+    # Comparing pandas' NA gives NA, which has no truth value.
+    return np.array([value is None or str(value == value) != "True" for value in values], bool)
+
+
+def _factorise_by_counting(values: Array) -> tuple[Array, Array]:
+    """Factorise integers of a small range, in linear time."""
+    offsets = np.subtract(values, values.min(), dtype=np.int64, casting="unsafe")
+    is_present = np.bincount(offsets) > 0
+    names = np.flatnonzero(is_present).astype(values.dtype) + values.min()
+    code_of_offset = np.cumsum(is_present, dtype=np.int32) - 1
+    return names, code_of_offset[offsets]
+
+
+def _factorise_by_hashing(values: Array) -> tuple[Array, Array]:
+    """Factorise text and other objects, for which hashing is several times faster than sorting."""
+    items = values.tolist()
     distinct = list(dict.fromkeys(items))
     with contextlib.suppress(TypeError):
         distinct = sorted(distinct)
-    places = {item: place for place, item in enumerate(distinct)}
+    code_of = {item: code for code, item in enumerate(distinct)}
     names = np.fromiter(distinct, object, len(distinct))
-    return names, np.fromiter(map(places.__getitem__, items), np.int32, len(items))
-
-
-def missing(values: Array) -> Array:
-    """Flags for None, NaN, NaT and pandas' NA."""
-    if values.dtype.kind != "O":
-        return values != values
-    return np.array([value is None or str(value == value) != "True" for value in values], bool)
+    return names, np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))

@@ -9,27 +9,28 @@ from gpuclust.decomposition import principal_axes
 from tests.support import hard_table, host
 
 
-def rotated(n_rows, deviations, seed=0):
-    rng, width = np.random.default_rng(seed), len(deviations)
+def rotated(n_samples, deviations, seed=0):
+    rng = np.random.default_rng(seed)
+    n_features = len(deviations)
     return (
-        rng.standard_normal((n_rows, width))
+        rng.standard_normal((n_samples, n_features))
         * deviations
-        @ np.linalg.qr(rng.random((width, width)))[0]
+        @ np.linalg.qr(rng.random((n_features, n_features)))[0]
     )
 
 
 @pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize(
-    ("n_rows", "wanted"), [(200, None), (200, 3), (200, 0.9), (200, "mle"), (7, 3), (7, 0.9)]
+    ("n_samples", "n_components"),
+    [(200, None), (200, 3), (200, 0.9), (200, "mle"), (7, 3), (7, 0.9)],
 )
-def test_matches_scikit_learn(backend, dtype, n_rows, wanted, whiten):
-    X = (rotated(n_rows, [9, 7, 5, 3, 1, 1, 1, 1, 1]) + 50).astype(dtype)
-    exact, rows = X.astype(float), backend.put(X)
-    peer = decomposition.PCA(wanted, whiten=whiten, svd_solver="full").fit(exact)
-    model, close = (
-        PCA(wanted, whiten=whiten).fit(rows),
-        {"rtol": 0, "atol": 1e4 * np.finfo(dtype).eps},
-    )
+def test_matches_scikit_learn(backend, dtype, n_samples, n_components, whiten):
+    X = (rotated(n_samples, [9, 7, 5, 3, 1, 1, 1, 1, 1]) + 50).astype(dtype)
+    exact = X.astype(float)
+    rows = backend.put(X)
+    peer = decomposition.PCA(n_components, whiten=whiten, svd_solver="full").fit(exact)
+    model = PCA(n_components, whiten=whiten).fit(rows)
+    close = {"rtol": 0, "atol": 1e4 * np.finfo(dtype).eps}
 
     assert model.n_components_ == peer.n_components_
     assert model.noise_variance_ == pytest.approx(peer.noise_variance_, rel=1e-4)
@@ -66,11 +67,10 @@ def test_float32_variances_are_right(backend, deviations, shift):
 
 @pytest.mark.parametrize("shape", [(30, 5), (5, 30)])
 def test_weights_equal_repeated_rows(backend, shape):
-    X, counts = hard_table("plain", shape, float), np.arange(shape[0]) % 4
-    weighted, repeated = (
-        PCA(2).fit(backend.put(X), sample_weight=counts),
-        PCA(2).fit(np.repeat(X, counts, 0)),
-    )
+    X = hard_table("plain", shape, float)
+    counts = np.arange(shape[0]) % 4
+    weighted = PCA(2).fit(backend.put(X), sample_weight=counts)
+    repeated = PCA(2).fit(np.repeat(X, counts, 0))
     assert_allclose(host(weighted.components_), repeated.components_, atol=1e-10)
     assert_allclose(host(weighted.explained_variance_), repeated.explained_variance_)
 
@@ -101,10 +101,28 @@ def test_bad_values(backend, shape, value, message):
         PCA(2).fit(backend.put(X))
 
 
-@pytest.mark.parametrize("wanted", [0, 4, 1.0, -0.5, "all", "mle"])
-def test_impossible_counts(wanted):
+@pytest.mark.triton
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_bad_values_that_the_fused_moments_leave_out(backend, dtype, value):
+    X = hard_table("plain", (2000, 4), dtype)
+    X[1500, 2] = value
+    with pytest.raises(ValueError, match="X contains"):
+        PCA(2).fit(backend.put(X))
+
+
+def test_a_failed_fit_changes_nothing():
+    model = PCA(2).fit(rotated(20, [3, 2, 1]))
+    before = dict(vars(model))
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit_transform(np.full((9, 5), np.nan))
+    assert vars(model).keys() == before.keys()
+    assert all(getattr(model, name) is value for name, value in before.items())
+
+
+@pytest.mark.parametrize("n_components", [0, True, 4, 1.0, -0.5, "all", "mle"])
+def test_impossible_n_components(n_components):
     with pytest.raises(ValueError, match="n_components"):
-        PCA(wanted).fit(np.eye(3, 5))
+        PCA(n_components).fit(np.eye(3, 5))
 
 
 def decaying(shape, dtype, rate=0.7):
@@ -112,9 +130,10 @@ def decaying(shape, dtype, rate=0.7):
     return (hard_table("plain", shape, float) * deviations[::-1] + 30).astype(dtype)
 
 
-def assert_matches_the_svd(model, X, weights, count):
+def assert_matches_the_svd(model, X, weights, n_components):
     repeated = np.repeat(X.astype(float), weights, axis=0)
-    peer, eps = decomposition.PCA(count, svd_solver="full").fit(repeated), np.finfo(X.dtype).eps
+    peer = decomposition.PCA(n_components, svd_solver="full").fit(repeated)
+    eps = np.finfo(X.dtype).eps
     assert_allclose(host(model.components_), peer.components_, atol=1e4 * eps)
     assert_allclose(host(model.explained_variance_), peer.explained_variance_, rtol=1e3 * eps)
     assert_allclose(
@@ -126,36 +145,36 @@ def assert_matches_the_svd(model, X, weights, count):
 
 @pytest.mark.parametrize(("shape", "repeats"), [((700, 340), 3), ((340, 700), 1)])
 def test_a_few_axes_of_a_large_table_need_no_matrix(backend, dtype, shape, repeats, monkeypatch):
-    monkeypatch.delattr(principal_axes, "_descending")
-    X, weights = decaying(shape, dtype), 1 + np.arange(shape[0]) % repeats
+    monkeypatch.delattr(principal_axes, "_leading_eigenpairs")
+    X = decaying(shape, dtype)
+    weights = 1 + np.arange(shape[0]) % repeats
     assert_matches_the_svd(PCA(3).fit(backend.put(X), sample_weight=weights), X, weights, 3)
 
 
-@pytest.mark.parametrize("count", [3, 40])
-def test_wide_tables_that_products_do_not_suit(dtype, count):
+@pytest.mark.parametrize("n_components", [3, 40])
+def test_many_features_that_the_iterative_solver_does_not_suit(dtype, n_components):
     """The leading variances are close, and those beyond the third are too small for float32."""
     X = decaying((600, 420), dtype, rate=0.99)
-    X[:, :3] *= 300 if count == 40 else 1
-    assert_matches_the_svd(PCA(count).fit(X), X, np.ones(len(X), int), count)
+    X[:, :3] *= 300 if n_components == 40 else 1
+    assert_matches_the_svd(PCA(n_components).fit(X), X, np.ones(len(X), int), n_components)
 
 
 def test_fit_transform_is_fit_and_transform(backend):
     for unit in (1, 1e25):
         rows = backend.put((unit * rotated(50, [3, 2, 1])).astype(np.float32))
-        both, apart = (
-            PCA(2, whiten=True).fit_transform(rows),
-            PCA(2, whiten=True).fit(rows).transform(rows),
-        )
+        both = PCA(2, whiten=True).fit_transform(rows)
+        apart = PCA(2, whiten=True).fit(rows).transform(rows)
         assert both.dtype == apart.dtype
         assert np.array_equal(host(both), host(apart))
 
 
-@pytest.mark.parametrize("count", [None, 3, 4])
-def test_collinear_columns_have_a_density(backend, dtype, count):
+@pytest.mark.parametrize("n_components", [None, 3, 4])
+def test_collinear_columns_have_a_density(backend, dtype, n_components):
     """It is that of the rows' own subspace, times a narrow peak across it."""
-    free, axes = rotated(80, [3, 2, 1]), np.linalg.qr(rotated(5, [1, 1, 1]))[0].T
+    free = rotated(80, [3, 2, 1])
+    axes = np.linalg.qr(rotated(5, [1, 1, 1]))[0].T
     X = (free @ axes).astype(dtype)
-    model = PCA(count, whiten=True).fit(backend.put(X))
+    model = PCA(n_components, whiten=True).fit(backend.put(X))
     scores = host(model.score_samples(backend.put(X)))
     assert np.isfinite(scores).all()
     assert np.isfinite(host(model.get_precision())).all()
@@ -174,11 +193,11 @@ def test_constant_rows_have_a_density(dtype):
 
 
 FILLS = [-9999, 1e20, np.finfo(np.float32).min]
-ROUTES = [((60, 4), "auto"), ((60, 4), "full"), ((8, 30), "auto"), ((340, 330), "auto")]
+SHAPES_AND_SOLVERS = [((60, 4), "auto"), ((60, 4), "full"), ((8, 30), "auto"), ((340, 330), "auto")]
 
 
 @pytest.mark.parametrize("fill", FILLS)
-@pytest.mark.parametrize(("shape", "solver"), ROUTES)
+@pytest.mark.parametrize(("shape", "solver"), SHAPES_AND_SOLVERS)
 @pytest.mark.parametrize("place", [np.s_[0, 0], np.s_[3, :], np.s_[2:, 1]])
 def test_a_fill_value_gives_finite_results(dtype, fill, shape, solver, place):
     X = decaying(shape, dtype)
@@ -189,12 +208,14 @@ def test_a_fill_value_gives_finite_results(dtype, fill, shape, solver, place):
 
 
 @pytest.mark.parametrize("fill", FILLS)
-@pytest.mark.parametrize(("shape", "solver"), ROUTES)
+@pytest.mark.parametrize(("shape", "solver"), SHAPES_AND_SOLVERS)
 def test_a_fill_value_of_weight_zero_changes_nothing(backend, fill, shape, solver):
-    X, weights = decaying(shape, np.float32), np.sign(np.arange(shape[0]))
+    X = decaying(shape, np.float32)
+    weights = np.sign(np.arange(shape[0]))
     want = decomposition.PCA(2, svd_solver="full").fit_transform(X[1:].astype(float))
     X[0] = fill
-    model, rows = PCA(2, svd_solver=solver), backend.put(X)
+    model = PCA(2, svd_solver=solver)
+    rows = backend.put(X)
     for found in (model.fit_transform(rows, sample_weight=weights), model.transform(rows)):
         assert np.isfinite(host(found)).all()
         assert_allclose(host(found)[1:], want, atol=1e-4)
@@ -223,7 +244,8 @@ def by_hand(**changes):
 
 
 def test_a_model_built_by_hand(backend):
-    model, X = by_hand(), np.array([[4.0, 6, 3], [1, 2, 9]])
+    model = by_hand()
+    X = np.array([[4.0, 6, 3], [1, 2, 9]])
     covariance = [[1.76, 1.68, 0], [1.68, 2.74, 0], [0, 0, 9]]
     coordinates = model.transform(backend.put(X))
     assert_allclose(host(coordinates), [[2.5, 0], [0, 2]])
@@ -247,11 +269,11 @@ def test_a_model_built_by_hand(backend):
     ],
 )
 @pytest.mark.parametrize(
-    ("method", "width"), [("transform", 3), ("score_samples", 3), ("inverse_transform", 2)]
+    ("method", "n_features"), [("transform", 3), ("score_samples", 3), ("inverse_transform", 2)]
 )
-def test_bad_attributes_are_refused(name, value, method, width):
+def test_bad_attributes_are_refused(name, value, method, n_features):
     with pytest.raises(ValueError, match=f"{name}|mean_|2D"):
-        getattr(by_hand(**{name: value}), method)(np.ones((5, width)))
+        getattr(by_hand(**{name: value}), method)(np.ones((5, n_features)))
 
 
 @pytest.mark.parametrize(

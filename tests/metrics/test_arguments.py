@@ -8,7 +8,8 @@ from gpuclust import metrics
 from tests.support import hard_table, host
 
 OF_TABLES = [metrics.silhouette_score, metrics.silhouette_samples, metrics.dunn_score]
-X, LABELS = hard_table("plain", (20, 3), float), np.arange(20) % 3
+X = hard_table("plain", (20, 3), float)
+LABELS = np.arange(20) % 3
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,8 @@ def test_extreme_minkowski(backend, p, unit):
 
 
 def test_given_precision_integers_frames_and_mixed_dtypes():
-    X, VI = np.uint8([[0, 255], [255, 0], [3, 9]]), [[2, 1], [1, 3]]
+    X = np.uint8([[0, 255], [255, 0], [3, 9]])
+    VI = [[2, 1], [1, 3]]
     want = cdist(X.astype(float), X.astype(float), "mahalanobis", VI=VI)
     assert_allclose(pairwise_distances(pd.DataFrame(X), metric="mahalanobis", VI=VI), want)
     assert pairwise_distances(np.float32([[1]]), [[1 + 1e-12]]) == pytest.approx(
@@ -75,7 +76,8 @@ def test_rbf_kernel(backend, dtype):
 @pytest.mark.parametrize("n", [5, 100])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_batches(backend, n, metric):
-    X, Y = hard_table("plain", (3, n, 4), float), hard_table("plain", (3, n + 1, 4), float, 1)
+    X = hard_table("plain", (3, n, 4), float)
+    Y = hard_table("plain", (3, n + 1, 4), float, 1)
     for given, meant in ((Y, Y), (Y[0], Y[[0, 0, 0]]), (None, X)):
         got = pairwise_distances(
             backend.put(X), None if given is None else backend.put(given), metric
@@ -84,12 +86,12 @@ def test_batches(backend, n, metric):
         assert_allclose(host(got), want, atol=1e-12)
 
 
-def test_pieces_make_up_the_table(backend):
+def test_chunks_make_up_the_table(backend):
     X = backend.put(hard_table("plain", (50, 3), float))
     options = {"metric": "mahalanobis", "working_memory": 20 * 50 * 8 / 2**20}
-    pieces = [host(piece) for piece in pairwise_distances_chunked(X, **options)]
-    assert [len(piece) for piece in pieces] == [20, 20, 10]
-    assert_allclose(np.vstack(pieces), host(pairwise_distances(X, metric="mahalanobis")))
+    chunks = [host(chunk) for chunk in pairwise_distances_chunked(X, **options)]
+    assert [len(chunk) for chunk in chunks] == [20, 20, 10]
+    assert_allclose(np.vstack(chunks), host(pairwise_distances(X, metric="mahalanobis")))
     starts = pairwise_distances_chunked(X, reduce_func=lambda _, start: start, **options)
     assert_array_equal(list(starts), [0, 20, 40])
 

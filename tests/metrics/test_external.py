@@ -11,7 +11,7 @@ from sklearn import metrics as peer
 from gpuclust import metrics
 from tests.support import pd, pl
 
-SHARED = [
+IN_SCIKIT_LEARN = [
     "rand_score",
     "adjusted_rand_score",
     "fowlkes_mallows_score",
@@ -26,25 +26,26 @@ pairs_of_labels = st.lists(
 def test_matches_brute_force_and_scikit_learn(pairs):
     truth, found = map(list, zip(*pairs, strict=True))
     tally = Counter((x[0] == y[0], x[1] == y[1]) for x, y in combinations(pairs, 2))
-    a, b, c, d = tally[True, True], tally[False, True], tally[True, False], tally[False, False]
+    a = tally[True, True]
+    b = tally[False, True]
+    c = tally[True, False]
+    d = tally[False, False]
     assert metrics.pair_counts(truth, found) == (a, b, c, d)
     assert metrics.pair_jaccard_score(truth, found) == a / (a + b + c)
-    for name in SHARED:
+    for name in IN_SCIKIT_LEARN:
         want = getattr(peer, name)(truth, found)
         assert getattr(metrics, name)(truth, found) == pytest.approx(want, abs=1e-12)
 
 
 @pytest.mark.parametrize("method", ["min", "max", "geometric"])
 def test_other_averages(method):
-    labels, options = (
-        np.random.default_rng(0).integers(4, size=(2, 50)) // [[1], [2]],
-        {"average_method": method},
-    )
+    labels = np.random.default_rng(0).integers(4, size=(2, 50)) // [[1], [2]]
+    options = {"average_method": method}
     want = peer.normalized_mutual_info_score(*labels, **options)
     assert metrics.normalized_mutual_info_score(*labels, **options) == pytest.approx(want)
 
 
-@pytest.mark.parametrize("name", [*SHARED, "pair_jaccard_score"])
+@pytest.mark.parametrize("name", [*IN_SCIKIT_LEARN, "pair_jaccard_score"])
 @pytest.mark.parametrize("labels", [([4], [9]), ([4, 4, 4], [0, 0, 0]), ([0, 1, 2], [7, 5, 6])])
 def test_identical_trivial_partitions_score_one(name, labels):
     assert getattr(metrics, name)(*labels) == 1
@@ -54,7 +55,8 @@ def test_exact_where_products_pass_int64():
     cells = [250_000, 50_000, 100_000, 200_000]
     first, second = np.repeat(np.int8([[-128, -128, 127, 127], [0, 1, 0, 1]]), cells, axis=1)
     both = sum(math.comb(n, 2) for n in cells)
-    one, other = 2 * math.comb(300_000, 2), math.comb(350_000, 2) + math.comb(250_000, 2)
+    one = 2 * math.comb(300_000, 2)
+    other = math.comb(350_000, 2) + math.comb(250_000, 2)
     chance = one * other / math.comb(600_000, 2)
     want = (both - chance) / ((one + other) / 2 - chance)
     assert metrics.adjusted_rand_score(first, second) == pytest.approx(want, rel=1e-14)
@@ -94,6 +96,6 @@ def test_bad_labels(labels):
         metrics.rand_score([0, 0, 1], labels)
 
 
-def test_a_gap_in_nullable_labels():
+def test_a_missing_value_in_nullable_labels():
     with pytest.raises(ValueError, match="labels_pred"):
         metrics.rand_score([0, 0, 1], pd.array([1, None, 2]))

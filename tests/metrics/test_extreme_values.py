@@ -38,7 +38,9 @@ def test_distances(backend, dtype, metric):
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
 def test_indices_of_pairs(backend, dtype, metric):
     for X in every_filling((40, 3), dtype):
-        labels, table, rows = labels_that_isolate_fills(X), cdist(X, X, metric), backend.put(X)
+        labels = labels_that_isolate_fills(X)
+        table = cdist(X, X, metric)
+        rows = backend.put(X)
         want = silhouette_samples(table, labels, metric="precomputed")
         got = metrics.silhouette_samples(rows, labels, metric=metric)
         assert_allclose(host(got), want, atol=1e-5)
@@ -48,10 +50,11 @@ def test_indices_of_pairs(backend, dtype, metric):
 
 
 def exact_scatter(X, labels):
-    """S_W and S_T in rational numbers, and each row's offset from its cluster's mean."""
+    """S_W and S_T in rational numbers, and the mean of each row's cluster."""
     X = np.vectorize(Fraction, otypes=[object])(X.astype(float))
     means = np.array([X[labels == label].mean(axis=0) for label in labels])
-    within, total = X - means, X - X.mean(axis=0)
+    within = X - means
+    total = X - X.mean(axis=0)
     return within.T @ within, total.T @ total, means
 
 
@@ -65,7 +68,8 @@ def determinant(matrix):
 
 def test_indices_of_means(backend, dtype):
     for X in every_filling((24, 3), dtype):
-        labels, rows = labels_that_isolate_fills(X), backend.put(X)
+        labels = labels_that_isolate_fills(X)
+        rows = backend.put(X)
         within, total, means = exact_scatter(X, labels)
         got = metrics.scatter_criteria(rows, labels)
         ratio = np.trace(adjugate(total) @ within) / determinant(total)
@@ -78,10 +82,12 @@ def test_indices_of_means(backend, dtype):
         assert metrics.calinski_harabasz_score(rows, labels) == pytest.approx(float(ratio))
 
         means = means.astype(float)
-        lengths = np.linalg.norm(X - means, axis=1)
-        radii = np.array([lengths[labels == name].mean() for name in names])
-        apart = cdist(means[firsts], means[firsts]) + np.diag(np.full(len(names), np.inf))
-        want = ((radii[:, None] + radii) / apart).max(axis=1).mean()
+        distances = np.linalg.norm(X - means, axis=1)
+        radii = np.array([distances[labels == name].mean() for name in names])
+        centre_distances = cdist(means[firsts], means[firsts]) + np.diag(
+            np.full(len(names), np.inf)
+        )
+        want = ((radii[:, None] + radii) / centre_distances).max(axis=1).mean()
         assert metrics.davies_bouldin_score(rows, labels) == pytest.approx(want)
 
 
@@ -91,8 +97,12 @@ def test_indices_of_means(backend, dtype):
     "index", [metrics.calinski_harabasz_score, metrics.scatter_criteria, metrics.scatter_matrices]
 )
 def test_rows_of_weight_zero_are_as_if_absent(backend, dtype, fill, label, index):
-    X, labels, weights = hard_table("plain", (30, 3), dtype), np.arange(30) % 3, np.ones(30)
-    X[[0, -1]], labels[[0, -1]], weights[[0, -1]] = fill, label, 0
+    X = hard_table("plain", (30, 3), dtype)
+    labels = np.arange(30) % 3
+    weights = np.ones(30)
+    X[[0, -1]] = fill
+    labels[[0, -1]] = label
+    weights[[0, -1]] = 0
     got = index(backend.put(X), labels, sample_weight=weights)
     got = [host(part) for part in got] if isinstance(got, tuple) else got
     assert_allclose(got, index(X[1:-1], labels[1:-1], backend="numpy"), rtol=1e-9)

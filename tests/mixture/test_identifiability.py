@@ -6,7 +6,6 @@ from numpy.testing import assert_array_equal
 from scipy.stats import norm, uniform
 
 from gpuclust import BernoulliMixture, GaussianMixture, identifiability
-from gpuclust.mixture.covariances import KINDS
 from tests.support import blobs
 
 
@@ -41,11 +40,14 @@ def test_a_parameter_without_effect_and_one_at_its_edge():
     assert_array_equal(result.determined, [True, False])
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_separated_gaussians(kind):
-    model = GaussianMixture(2, covariance_type=kind).fit(blobs([[0, 0], [9, 9]], 30, 1)[0])
+@pytest.mark.parametrize(
+    ("covariance_type", "n_parameters"), [("full", 11), ("tied", 8), ("diag", 9), ("spherical", 7)]
+)
+def test_separated_gaussians(covariance_type, n_parameters):
+    X, _ = blobs([[0, 0], [9, 9]], 30, 1)
+    model = GaussianMixture(2, covariance_type=covariance_type).fit(X)
     result = identifiability(model)
-    assert summary(result) == ("identifiable", model._n_parameters(), model._n_parameters())
+    assert summary(result) == ("identifiable", n_parameters, n_parameters)
     assert result.names[:2] == ("weights[0]", "means[0, 0]")
 
 
@@ -67,16 +69,20 @@ def test_coincident_gaussians_agree_with_the_numerical_jacobian():
 
 
 @pytest.mark.parametrize(
-    ("k", "d", "rank"), [(2, 2, 3), (2, 3, 7), (3, 4, 13), (3, 5, 17), (3, 9, 29)]
+    ("n_components", "n_features", "rank"),
+    [(2, 2, 3), (2, 3, 7), (3, 4, 13), (3, 5, 17), (3, 9, 29)],
 )
-def test_latent_classes_agree_with_all_their_patterns(k, d, rank):
-    rng, model = np.random.default_rng(0), BernoulliMixture(k)
-    model.weights_, model.means_ = rng.dirichlet([9] * k), rng.uniform(0.1, 0.9, (k, d))
-    patterns = np.array(list(itertools.product([0, 1], repeat=d)))[:, None]
+def test_latent_classes_agree_with_all_their_patterns(n_components, n_features, rank):
+    rng = np.random.default_rng(0)
+    model = BernoulliMixture(n_components)
+    model.weights_ = rng.dirichlet([9] * n_components)
+    model.means_ = rng.uniform(0.1, 0.9, (n_components, n_features))
+    patterns = np.array(list(itertools.product([0, 1], repeat=n_features)))[:, None]
 
     def probabilities(p):
-        weights, ones = [*p[: k - 1], 1 - p[: k - 1].sum()], p[k - 1 :].reshape(k, d)
-        return np.where(patterns, ones, 1 - ones).prod(axis=2) @ weights
+        weights = [*p[: n_components - 1], 1 - p[: n_components - 1].sum()]
+        means = p[n_components - 1 :].reshape(n_components, n_features)
+        return np.where(patterns, means, 1 - means).prod(axis=2) @ weights
 
     result = identifiability(model)
     assert result.rank == rank

@@ -72,7 +72,7 @@ def test_bad_input():
 @pytest.mark.parametrize(
     ("metric", "options"), [("minkowski", {"p": 3}), ("mahalanobis", {"VI": np.diag([1.0, 4])})]
 )
-def test_fits_are_judged_in_the_models_metric(metric, options):
+def test_fits_are_scored_in_the_models_metric(metric, options):
     model = AgglomerativeClustering(linkage="complete", metric=metric, metric_params=options)
     result = sweep(model, X, [3])
     table = cdist(X, X, metric, **options)
@@ -81,14 +81,15 @@ def test_fits_are_judged_in_the_models_metric(metric, options):
     )
     centres = np.array([X[j == TRUTH].mean(axis=0) for j in range(3)])
     radii = np.bincount(TRUTH, cdist(X, centres, metric, **options)[range(90), TRUTH]) / 30
-    apart = cdist(centres, centres, metric, **options) + np.diag([np.inf] * 3)
-    worst = ((radii + radii[:, None]) / apart).max(axis=1)
+    separations = cdist(centres, centres, metric, **options) + np.diag([np.inf] * 3)
+    worst = ((radii + radii[:, None]) / separations).max(axis=1)
     assert result["davies_bouldin"][0] == pytest.approx(worst.mean())
 
 
 @pytest.mark.parametrize("sample_size", [None, 40])
-def test_a_table_of_distances_is_judged_like_its_rows(backend, sample_size):
-    model, sampling = AgglomerativeClustering(linkage="average"), {"sample_size": sample_size}
+def test_a_table_of_distances_is_scored_like_its_rows(backend, sample_size):
+    model = AgglomerativeClustering(linkage="average")
+    sampling = {"sample_size": sample_size}
     of_rows = sweep(model, X, range(2, 5), random_state=0, **sampling)
     model.set_params(metric="precomputed")
     of_table = sweep(model, backend.put(cdist(X, X)), range(2, 5), random_state=0, **sampling)
@@ -115,8 +116,8 @@ def test_one_extreme_value_even_if_the_sample_misses_it(dtype, fill, sample_size
     rows[41, 0] = fill
     result = sweep(KMeans(), rows, range(2, 5), sample_size=sample_size, random_state=1)
     assert all(np.isfinite(column).all() for column in result.table_.values())
-    apart = np.where(np.arange(90) == 41, 3, TRUTH)
-    exact = metrics.silhouette_score(cdist(rows, rows), apart, metric="precomputed")
+    labels = np.where(np.arange(90) == 41, 3, TRUTH)
+    exact = metrics.silhouette_score(cdist(rows, rows), labels, metric="precomputed")
     assert result["silhouette"][2] == pytest.approx(exact, abs=0.15 if sample_size else 1e-5)
 
 
@@ -134,7 +135,7 @@ def test_counts_above_the_distinct_rows_are_not_fitted(model, copies):
 
 @pytest.mark.parametrize("sample_size", [None, 40])
 @pytest.mark.parametrize("model", [KMeans(), GaussianMixture()], ids=repr)
-def test_a_dask_array_is_judged_like_its_rows(model, sample_size):
+def test_a_dask_array_is_scored_like_its_rows(model, sample_size):
     lazy, held = (
         sweep(model, rows, [1, 3], sample_size=sample_size, random_state=0)
         for rows in (da.from_array(X, chunks=(45, 2)), X)

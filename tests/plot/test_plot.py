@@ -19,30 +19,35 @@ def ax():
     figure.draw_without_rendering()
 
 
-@pytest.mark.parametrize("width", [1, 2, 4])
-def test_clusters(backend, ax, width):
-    rows = np.tile(X, 2)[:, :width]
+@pytest.mark.parametrize("n_features", [1, 2, 4])
+def test_clusters(backend, ax, n_features):
+    rows = np.tile(X, 2)[:, :n_features]
     assert (
         plot.clusters(backend.put(rows), backend.put(TRUTH), ax, cluster_names={0: r"$\x$"}) is ax
     )
     points = ax.collections[0].get_offsets()
     assert len(np.unique(ax.collections[0].get_facecolors(), axis=0)) == 3
-    assert points[:, : min(width, 2)].var(axis=0).sum() == pytest.approx(rows.var(axis=0).sum())
+    assert points[:, : min(n_features, 2)].var(axis=0).sum() == pytest.approx(
+        rows.var(axis=0).sum()
+    )
 
 
 def test_a_sample_keeps_a_tiny_cluster(ax):
     labels = np.arange(10**6) == 5
     points = plot.clusters(np.c_[labels, labels], labels, ax).collections[0].get_offsets()
-    assert (len(points) < 25_000, points.max()) == (True, 1)
+    assert len(points) < 25_000
+    assert points.max() == 1
 
 
-@pytest.mark.parametrize("kind", ["full", "diag"])
-def test_ellipses_span_two_deviations(backend, ax, kind):
-    model = g.GaussianMixture(covariance_type=kind).fit(backend.put(X))
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "spherical"])
+def test_ellipses_span_two_deviations(backend, ax, covariance_type):
+    model = g.GaussianMixture(covariance_type=covariance_type).fit(backend.put(X))
     (ellipse,) = plot.mixture(model, backend.put(X), ax).patches
     outline = ellipse.get_patch_transform().transform([[1, 0], [0, 1], [0.6, 0.8]]) - X.mean(axis=0)
-    precision = host(model.precisions_)[0]
-    precision = precision if kind == "full" else np.diag(precision)
+    precision = host(model.precisions_)
+    if covariance_type in ("diag", "spherical"):
+        precision = np.eye(2) * precision
+    precision = precision.reshape(2, 2)
     assert_allclose(np.vecdot(outline @ precision, outline), 4)
 
 
@@ -70,7 +75,8 @@ def test_silhouette(ax):
 
 
 def test_curves(ax):
-    spectral, result = g.SpectralClustering("auto").fit(X), g.sweep(g.KMeans(), X, range(2, 5))
+    spectral = g.SpectralClustering("auto").fit(X)
+    result = g.sweep(g.KMeans(), X, range(2, 5))
     assert len(plot.spectrum(spectral, ax).lines[-1].get_xdata()) == 3
     assert plot.sweep(result, ax).lines[-1].get_xdata()[0] == 3
     assert plot.explained_variance(g.PCA().fit(X), ax).lines[-1].get_ydata()[-1] == pytest.approx(1)
@@ -84,7 +90,7 @@ def test_silhouette_in_other_metrics(ax):
 
 
 def test_the_mean_of_a_sampled_silhouette_does_not_favour_small_clusters(ax, monkeypatch):
-    monkeypatch.setattr(plot, "_MOST_POINTS", 100)
+    monkeypatch.setattr(plot.samples, "_MAX_POINTS", 100)
     rows = np.r_[np.zeros((2000, 1)), 50 + np.random.default_rng(0).random((40, 1))]
     labels = np.r_[[0] * 2000, [1, 2] * 20]
     mean = plot.silhouette(rows, labels, ax).lines[0].get_xdata()[0]
@@ -92,7 +98,8 @@ def test_the_mean_of_a_sampled_silhouette_does_not_favour_small_clusters(ax, mon
 
 
 def test_names_are_shown_however_many_columns_and_clusters(ax):
-    rows, names = np.c_[X, 100 * X[:, 0]], np.array(["a", "b", "wide\x1b"])
+    rows = np.c_[X, 100 * X[:, 0]]
+    names = np.array(["a", "b", "wide\x1b"])
     plot.clusters(rows, np.arange(120) % 30, ax, column_names=names, cluster_names={7: "tea"})
     assert ax.get_xlabel().endswith("most from wide ")
     assert [text.get_text() for text in ax.texts] == ["tea"]

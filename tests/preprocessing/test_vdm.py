@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.pipeline import make_pipeline
 
 from gpuclust import KMeans, VDMEncoder, metrics
+from gpuclust.preprocessing import groups
 from tests.support import pd, pl
 
 TABLE = {
@@ -19,19 +20,20 @@ def vdm_distances(frame, nominal, classes, p):
     total = 0
     for name, column in frame.items():
         if name in nominal:
-            shares = (
+            vectors = (
                 pd.crosstab(column, np.array(classes), normalize="index").loc[column].to_numpy()
             )
         else:
-            shares = column.to_numpy()[:, None]
-        total += (np.abs(shares[:, None] - shares) ** p).sum(axis=2)
+            vectors = column.to_numpy()[:, None]
+        total += (np.abs(vectors[:, None] - vectors) ** p).sum(axis=2)
     return total ** (1 / p)
 
 
 @pytest.mark.parametrize("p", [1, 2, 3])
 def test_watermelon_distances_are_the_mixed_vdm(public_path, p):
     frame = pd.read_csv(public_path("watermelon3.csv"), index_col=0)
-    X, y = frame.iloc[:, :-1], frame.iloc[:, -1]
+    X = frame.iloc[:, :-1]
+    y = frame.iloc[:, -1]
     encoded = VDMEncoder().fit_transform(X, y)
     assert_allclose(
         cdist(encoded, encoded, "minkowski", p=p), vdm_distances(X, X.columns[:6], y, p)
@@ -80,6 +82,37 @@ def test_choosing_the_nominal_columns(nominal):
     assert_array_equal(VDMEncoder(nominal).fit(pd.DataFrame(TABLE)).nominal_, [True, True, False])
 
 
+def test_a_failed_fit_changes_nothing():
+    encoder = VDMEncoder().fit(pd.DataFrame(TABLE), CLASSES)
+    before = dict(vars(encoder))
+    with pytest.raises(ValueError, match="continuous"):
+        encoder.fit([["a"], ["b"]], [0.5, 1.5])
+    assert vars(encoder).keys() == before.keys()
+    assert all(getattr(encoder, name) is value for name, value in before.items())
+
+
+def test_a_new_fit_forgets_the_column_names():
+    encoder = VDMEncoder().fit(pd.DataFrame(TABLE), CLASSES)
+    assert list(encoder.feature_names_in_) == list(TABLE)
+    encoder.fit([["a"], ["b"]], [0, 1])
+    assert encoder.n_features_in_ == 1
+    assert not hasattr(encoder, "feature_names_in_")
+
+
+@pytest.mark.parametrize("kernels", ["fused", "portable"])
+def test_kernels_include_those_that_chose_the_number_of_groups(monkeypatch, kernels):
+    class FirstFitReports(KMeans):
+        def fit(self, X):
+            super().fit(X)
+            self.kernels_ = next(reports, "portable")
+            return self
+
+    reports = iter([kernels])
+    monkeypatch.setattr(groups, "KMeans", FirstFitReports)
+    monkeypatch.setattr(groups, "mean_silhouette", lambda clusters: 0.0)
+    assert VDMEncoder().fit(pd.DataFrame(TABLE)).kernels_ == kernels
+
+
 def test_bad_input():
     frame = pd.DataFrame(TABLE)
     with pytest.raises(ValueError, match="'shape'"):
@@ -111,7 +144,8 @@ def test_no_parameter_is_ignored(options, y, message):
 @pytest.mark.parametrize("n_filled", [1, 70])
 @pytest.mark.parametrize("fills", [[-9999], [1e20], [np.finfo("f4").min], [-9999, 9999], [1e300]])
 def test_fill_values_set_no_scale_and_do_not_hide_the_groups(fills, n_filled):
-    rng, group = np.random.default_rng(0), np.arange(200) % 2
+    rng = np.random.default_rng(0)
+    group = np.arange(200) % 2
     frame = pd.DataFrame(rng.normal(size=(200, 3)) + 9 * group[:, None], columns=list("xyz"))
     frame["kind"] = np.where(group, rng.choice(["a", "b"], 200), "c")
     filled = np.repeat(fills, n_filled)
@@ -125,7 +159,8 @@ def test_fill_values_set_no_scale_and_do_not_hide_the_groups(fills, n_filled):
 
 
 def test_rare_flags_far_clusters_and_long_tails_are_no_fill_values():
-    rng, is_rare = np.random.default_rng(0), np.arange(500) < 3
+    rng = np.random.default_rng(0)
+    is_rare = np.arange(500) < 3
     table = np.c_[is_rare, 1e4 * is_rare + rng.random(500), rng.lognormal(0, 2, 500)]
     assert_allclose(VDMEncoder(standardize=True).fit(table).scales_, table.std(axis=0))
 
