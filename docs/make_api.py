@@ -30,13 +30,10 @@ def _entry(name: str, value: object) -> str:
 
 
 def reference() -> str:
-    plots = [
-        n for n, f in vars(plot).items() if inspect.isfunction(f) and f.__module__ == plot.__name__
-    ]
     sections = {
         gpuclust: [name for name in gpuclust.__all__ if name != "metrics"],
         metrics: metrics.__all__,
-        plot: [name for name in plots if not name.startswith("_")],
+        plot: plot.__all__,
     }
     parts = ["# API reference\n\nMade from the docstrings by `python docs/make_api.py`.\n"]
     for module, names in sections.items():

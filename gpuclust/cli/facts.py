@@ -13,7 +13,7 @@ from gpuclust.cli.methods import SILHOUETTE_ROWS
 from gpuclust.cli.tables.model import TableModel
 from gpuclust.cli.tables.table import Table
 from gpuclust.metrics.labels import encode
-from gpuclust.model_selection.sweeping import sampled_silhouette
+from gpuclust.metrics.silhouette import sampled_silhouette
 
 
 def internal_indices(X: Array, labels: Array, seed: int, backend: str) -> dict[str, float | None]:
