@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_scalar
 
-from gpuclust._backend import Array, as_float64, namespace, read_scalars, to_host
+from gpuclust._backend import Array, Device, as_float64, namespace, read_scalars, to_host
 from gpuclust._backend.workload import Kind, Workload
 from gpuclust._core.context import Context, open_context
 from gpuclust._core.estimator import Estimator, Transformer
@@ -293,7 +293,8 @@ class PCA(Transformer, Estimator):
                [12., 16.]])
         """
         axes = self._checked_axes()
-        return probabilistic_pca.covariance(axes, self._checked_spectrum(axes))
+        covariance = probabilistic_pca.covariance(axes, self._checked_spectrum(axes))
+        return Device.of(self.components_).put(covariance)
 
     def get_precision(self) -> Array:
         """Compute the inverse of `get_covariance`.
@@ -310,7 +311,8 @@ class PCA(Transformer, Estimator):
         array([[0.25]])
         """
         axes = self._checked_axes()
-        return probabilistic_pca.precision(axes, self._checked_spectrum(axes))
+        precision = probabilistic_pca.precision(axes, self._checked_spectrum(axes))
+        return Device.of(self.components_).put(precision)
 
     def score_samples(self, X: Any) -> Array:
         """Compute the log-likelihood of each sample under probabilistic PCA.
@@ -399,7 +401,7 @@ class PCA(Transformer, Estimator):
         return getattr(self, name)
 
     def _checked_axes(self) -> Array:
-        """Return ``components_`` as a table, on its own device."""
+        """Return ``components_`` as a NumPy, CuPy or other Array API table."""
         return as_table(self._attribute("components_"), "components_")
 
     def _checked_mean(self, axes: Array) -> Array:
