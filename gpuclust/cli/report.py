@@ -16,7 +16,7 @@ from gpuclust.cli.methods import MAX_SILHOUETTE_ROWS
 from gpuclust.cli.tables.table import Table
 from gpuclust.cli.terminal import printable
 from gpuclust.metrics.labels import encode
-from gpuclust.model_selection.sweeping import sampled_silhouette
+from gpuclust.metrics.silhouette import sampled_silhouette
 
 Report = dict[str, Any]  # what ``--json`` prints
 
