@@ -26,6 +26,7 @@ _NEEDS = {
     "persistence": ["clevercsv", "pandas", "polars"],
     "data/test_cluster.py": ["distributed"],
     "test_docs.py": ["matplotlib"],
+    "test_docstrings.py": ["matplotlib"],
     "plot": ["matplotlib"],
 }
 collect_ignore = [path for path, modules in _NEEDS.items() if not all(map(find_spec, modules))]

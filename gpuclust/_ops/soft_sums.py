@@ -187,32 +187,38 @@ def _variant(components: Components, *others: Any) -> tuple[Any, ...] | None:
     if isinstance(rule, FuzzyRule):
         rule = replace(rule, m=1.5)  # one binary serves every fuzzifier
     wanted_output = others[-1]  # `second_moments` or `keep_memberships`
-    return components.factors.ndim, rule, wanted_output
+    n_trial_components = min(components.centres.shape[0], 2)  # a rule may be for only one
+    return components.factors.ndim, n_trial_components, rule, wanted_output
 
 
-def _trial_components(X: Array, factors_ndim: int, rule: AssignmentRule) -> Components:
-    """Return two components at the first rows of ``X``, with diagonal or triangular factors."""
+def _trial_components(
+    X: Array, factors_ndim: int, n_components: int, rule: AssignmentRule
+) -> Components:
+    """Return components at the first rows of ``X``, with diagonal or triangular factors."""
     n_features = X.shape[1]
     if factors_ndim == 2:
         factor = np.ones(n_features)
     else:
         factor = np.eye(n_features) + np.triu(np.ones((n_features, n_features))) / n_features
-    factors = constant(np.stack([factor, factor]) / n_features**0.5, X, X.dtype)
-    return Components(X[:2, :], factors, constant([0.0, 0.0], X, X.dtype), rule)
+    factors = constant(np.stack([factor] * n_components) / n_features**0.5, X, X.dtype)
+    return Components(
+        X[:n_components, :], factors, constant(np.zeros(n_components), X, X.dtype), rule
+    )
 
 
 def _totals_trial(
     form: Callable[..., Any],
     X: Array,
     factors_ndim: int,
+    n_components: int,
     rule: AssignmentRule,
     second_moments: SecondMoments,
 ) -> Array:
     """Run a form of `soft_totals` on sample rows, and return its results as one flat array."""
     xp = namespace(X)
     weights = constant(np.linspace(0, 1, X.shape[0]), X)
-    components = _trial_components(X, factors_ndim, rule)
-    totals = list(form(X, components, X[2:4, :], weights, second_moments))
+    components = _trial_components(X, factors_ndim, n_components, rule)
+    totals = list(form(X, components, X[2 : 2 + n_components, :], weights, second_moments))
     if second_moments is SecondMoments.NONE:
         del totals[2]
     return xp.concat([xp.reshape(total, (-1,)) for total in totals])
@@ -222,12 +228,13 @@ def _rows_trial(
     form: Callable[..., Any],
     X: Array,
     factors_ndim: int,
+    n_components: int,
     rule: AssignmentRule,
     keep_memberships: bool,
 ) -> Array:
     """Run a form of `soft_findings` on sample rows, and return its results side by side."""
     xp = namespace(X)
-    components = _trial_components(X, factors_ndim, rule)
+    components = _trial_components(X, factors_ndim, n_components, rule)
     labels, objectives, memberships = form(X, components, keep_memberships)
     results = xp.stack([xp.astype(labels, X.dtype), objectives], axis=1)
     return xp.concat([results, memberships], axis=1) if keep_memberships else results

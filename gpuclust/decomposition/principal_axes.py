@@ -302,19 +302,12 @@ def _scatter_about(block: Block, origin: Array, in_float64: bool) -> Array:
     return scatter(block.X, origin, None, block.weights, in_float64)
 
 
-class _Softmax(SoftmaxRule):
-    """The softmax of minus the (n_components, n_samples) costs.
-
-    PCA has one component, but a GPU kernel is checked against this on several before its first use.
-    """
+class _OneComponent(SoftmaxRule):
+    """The softmax of a single cost is 1."""
 
     def __call__(self, costs: Array) -> SoftAssignment:
-        xp = namespace(costs)
-        min_costs = xp.min(costs, axis=0)
-        odds = xp.exp(min_costs - costs)
-        totals = xp.sum(odds, axis=0)
-        responsibilities = odds / totals
-        return SoftAssignment(responsibilities, responsibilities, min_costs - xp.log(totals))
+        ones = namespace(costs).ones_like(costs)
+        return SoftAssignment(ones, ones, objectives=costs[0, :])
 
 
 def _moments_about(block: Block, anchor: Array) -> SoftSums:
@@ -323,5 +316,5 @@ def _moments_about(block: Block, anchor: Array) -> SoftSums:
     They are the sums of an E-step with one component, which gives every finite row a cost of 0.
     """
     zeros = namespace(anchor).zeros_like(anchor)
-    component = Components(anchor, zeros, zeros[:, 0], _Softmax())
+    component = Components(anchor, zeros, zeros[:, 0], _OneComponent())
     return soft_sums(block.X, component, anchor, block.weights, SecondMoments.FULL)

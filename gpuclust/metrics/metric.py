@@ -24,7 +24,7 @@ from gpuclust._core.validation import check_option, check_real, check_shape
 from gpuclust._data import Block
 from gpuclust._data.summary import overall_sums
 from gpuclust._ops.chunked import by_rows
-from gpuclust._ops.distances import EUCLIDEAN, Metric
+from gpuclust._ops.distances import COSINE, EUCLIDEAN, Metric
 from gpuclust._ops.normalize import cosine_coordinates
 from gpuclust._ops.scatter import scatter
 
@@ -122,7 +122,7 @@ def _cosine(tables: list[Array], centre_rows: bool) -> EmbeddedMetric:
     def embedding(X: Array, dtype: Any) -> Array:
         return normalise(X, to_device_of(origin, X), dtype, n_values)
 
-    return EmbeddedMetric(Metric("squares", scale=0.5), embedding)
+    return EmbeddedMetric(COSINE, embedding)
 
 
 def _correlation_coordinates(X: Array, origin: Array, dtype: Any, n_values: int) -> Array:

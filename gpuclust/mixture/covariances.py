@@ -18,13 +18,13 @@ _FLOOR_PER_RESOLUTION, _FLOOR_PER_DEVIATION = 1e-2, 1e-14
 _FLOOR_IF_ALL_CONSTANT = 1e-6  # there is no scale to take it from
 
 
-class Kind(NamedTuple):
+class CovarianceType(NamedTuple):
     """A covariance type: how the components' own covariances become the model's.
 
-    Their own are (n_components, n_features, n_features) if ``full``, and otherwise the diagonals.
+    Their own are (n_components, n_features, n_features) if ``is_full``, or else the diagonals.
     """
 
-    full: bool
+    is_full: bool
     pooled: Callable[[Array, Array], Array]  # from those, and each component's fraction of the rows
     shape: Callable[[int, int], tuple[int, ...]]  # of the result, for k components and d columns
     n_parameters: Callable[[int, int], int]
@@ -32,21 +32,21 @@ class Kind(NamedTuple):
     def for_each(self, pooled: Array, n_components: int, n_features: int) -> Array:
         """Return a view of the model's covariances or factors with one for each component."""
         xp = namespace(pooled)
-        if self.full:
+        if self.is_full:
             return xp.broadcast_to(pooled, (n_components, n_features, n_features))
         return xp.broadcast_to(xp.reshape(pooled, (n_components, -1)), (n_components, n_features))
 
     def variances(self, covariances: Array) -> Array:
         """Return the diagonals."""
-        return namespace(covariances).linalg.diagonal(covariances) if self.full else covariances
+        return namespace(covariances).linalg.diagonal(covariances) if self.is_full else covariances
 
     def precisions(self, factors: Array) -> Array:
         """Return U U' for each factor U."""
-        return _for_each_matrix(lambda U: U @ U.mT, factors) if self.full else factors**2
+        return _for_each_matrix(lambda U: U @ U.mT, factors) if self.is_full else factors**2
 
     def precisions_cholesky(self, covariances: Array) -> Array | None:
         """Return upper triangular U with U U' the inverse; None unless positive definite."""
-        if self.full:
+        if self.is_full:
             try:
                 return _for_each_matrix(_inverse_cholesky, covariances).mT
             except np.linalg.LinAlgError:
@@ -90,11 +90,15 @@ def _mean_over_features(variances: Array, fractions: Array) -> Array:
     return namespace(variances).mean(variances, axis=1)
 
 
-KINDS = {
-    "full": Kind(True, _unchanged, lambda k, d: (k, d, d), lambda k, d: k * d * (d + 1) // 2),
-    "tied": Kind(True, _mean_over_components, lambda k, d: (d, d), lambda k, d: d * (d + 1) // 2),
-    "diag": Kind(False, _unchanged, lambda k, d: (k, d), lambda k, d: k * d),
-    "spherical": Kind(False, _mean_over_features, lambda k, d: (k,), lambda k, d: k),
+COVARIANCE_TYPES = {
+    "full": CovarianceType(
+        True, _unchanged, lambda k, d: (k, d, d), lambda k, d: k * d * (d + 1) // 2
+    ),
+    "tied": CovarianceType(
+        True, _mean_over_components, lambda k, d: (d, d), lambda k, d: d * (d + 1) // 2
+    ),
+    "diag": CovarianceType(False, _unchanged, lambda k, d: (k, d), lambda k, d: k * d),
+    "spherical": CovarianceType(False, _mean_over_features, lambda k, d: (k,), lambda k, d: k),
 }
 
 
@@ -109,7 +113,7 @@ class Ridge(NamedTuple):
         return namespace(variances).abs(variances) * (1 + self.fraction) - variances + self.floors
 
 
-def automatic_ridge(columns: Columns, kind: Kind, eps: float) -> Ridge:
+def automatic_ridge(columns: Columns, kind: CovarianceType, eps: float) -> Ridge:
     """Return a ridge in each component's own units, so that no tight component is swamped.
 
     The fraction outweighs rounding, which keeps collinear columns positive definite. The floor is
@@ -119,7 +123,7 @@ def automatic_ridge(columns: Columns, kind: Kind, eps: float) -> Ridge:
     floors = np.maximum(by_resolution, _FLOOR_PER_DEVIATION * columns.deviations) ** 2
     finest = floors[floors > 0].min() if floors.any() else _FLOOR_IF_ALL_CONSTANT
     if (
-        kind is KINDS["spherical"]
+        kind is COVARIANCE_TYPES["spherical"]
     ):  # one variance for all columns must not take a coarse one's floor
         floors = np.full_like(floors, finest)
     fraction = max(_MIN_RIDGE_FRACTION, _ROUNDING_ERRORS * eps * len(floors) ** 0.5)

@@ -27,7 +27,7 @@ from gpuclust._data.survey import Columns
 from gpuclust._ops.group_sums import per_weight
 from gpuclust._ops.soft_sums import SecondMoments
 from gpuclust.mixture.base import BaseMixture, Sampler
-from gpuclust.mixture.covariances import KINDS, Kind, Ridge, automatic_ridge
+from gpuclust.mixture.covariances import COVARIANCE_TYPES, CovarianceType, Ridge, automatic_ridge
 from gpuclust.mixture.em import Density, EMState, Family, Mixture, Statistics
 
 # These change results.
@@ -52,18 +52,22 @@ _COVARIANCE_SHAPES = (
 class Gaussians(Family):
     """Gaussian components with one type of covariance."""
 
-    kind: Kind
+    covariance_type: CovarianceType
     ridge: Ridge
     eps: float  # of the rows' dtype
 
     @property
     def second_moments(self) -> SecondMoments:
-        return SecondMoments.FULL if self.kind.full else SecondMoments.DIAGONAL
+        return SecondMoments.FULL if self.covariance_type.is_full else SecondMoments.DIAGONAL
 
     def density(self, mixture: Mixture) -> Density:
         xp, (n_components, n_features) = namespace(mixture.means), mixture.means.shape
-        factors = self.kind.for_each(mixture.precisions_cholesky, n_components, n_features)
-        log_determinants = xp.sum(xp.log(as_float64(self.kind.variances(factors))), axis=1)
+        factors = self.covariance_type.for_each(
+            mixture.precisions_cholesky, n_components, n_features
+        )
+        log_determinants = xp.sum(
+            xp.log(as_float64(self.covariance_type.variances(factors))), axis=1
+        )
         log_peaks = log_determinants - n_features * math.log(2 * math.pi) / 2
         return Density.of(mixture.weights, mixture.means, factors, log_peaks)
 
@@ -79,13 +83,13 @@ class Gaussians(Family):
         return statistics
 
     def m_step(self, statistics: Statistics, mixture: Mixture) -> Mixture:
-        sums, kind = statistics.sums, self.kind
+        sums, kind = statistics.sums, self.covariance_type
         xp = namespace(sums.weights)
         offsets = sums.mean_offsets()
         means = xp.where(sums.weights[:, None] > 0, statistics.anchors + offsets, mixture.means)
 
-        counts = sums.weights[:, None, None] if kind.full else sums.weights[:, None]
-        offset_products = offsets[:, :, None] * offsets[:, None, :] if kind.full else offsets**2
+        counts = sums.weights[:, None, None] if kind.is_full else sums.weights[:, None]
+        offset_products = offsets[:, :, None] * offsets[:, None, :] if kind.is_full else offsets**2
         own = sums.second_moments / xp.where(counts > 0, counts, 1.0) - offset_products
         previous = kind.for_each(mixture.covariances, *means.shape)
         fractions = sums.weights / xp.sum(sums.weights)
@@ -105,8 +109,8 @@ class Gaussians(Family):
         """Return the components' own covariances, with the ridge's fraction times ``factor``."""
         xp = namespace(covariances)
         ridge = self.ridge._replace(fraction=self.ridge.fraction * factor)
-        increments = ridge.increments(self.kind.variances(covariances))
-        if not self.kind.full:
+        increments = ridge.increments(self.covariance_type.variances(covariances))
+        if not self.covariance_type.is_full:
             return covariances + increments
         identity = xp.eye(covariances.shape[1], dtype=xp.float64, device=covariances.device)
         return covariances + increments[:, :, None] * identity
@@ -116,11 +120,16 @@ class Gaussians(Family):
         sums = statistics.sums
         xp = namespace(sums.weights)
         squared_offsets = sums.mean_offsets() ** 2
-        own = per_weight(self.kind.variances(sums.second_moments), sums.weights) - squared_offsets
-        pooled = self.kind.pooled(
+        own = (
+            per_weight(self.covariance_type.variances(sums.second_moments), sums.weights)
+            - squared_offsets
+        )
+        pooled = self.covariance_type.pooled(
             own + self.ridge.increments(own), sums.weights / xp.sum(sums.weights)
         )
-        variances = pooled[:, None] if self.kind is KINDS["spherical"] else pooled
+        variances = (
+            pooled[:, None] if self.covariance_type is COVARIANCE_TYPES["spherical"] else pooled
+        )
         max_ratio = min(_MAX_RELATIVE_ERROR / self.eps, _MAX_CANCELLATION)
         return bool(read_scalars(xp.any(squared_offsets > max_ratio * variances))[0])
 
@@ -232,18 +241,20 @@ class GaussianMixture(BaseMixture):
         self.backend = backend
 
     @property
-    def _kind(self) -> Kind:
-        return KINDS[check_option("covariance_type", self.covariance_type, KINDS)]
+    def _covariance_type(self) -> CovarianceType:
+        return COVARIANCE_TYPES[
+            check_option("covariance_type", self.covariance_type, COVARIANCE_TYPES)
+        ]
 
     @property
     def _work_kind(self) -> workload.Kind:
-        return "full" if self._kind.full else "diagonal"
+        return "full" if self._covariance_type.is_full else "diagonal"
 
     def _family(self, context: Context, columns: Columns | None = None) -> Gaussians:
-        kind, n_features = self._kind, context.n_features
+        kind, n_features = self._covariance_type, context.n_features
         if columns is None:
             return Gaussians(kind, Ridge(0.0, 0.0), _eps(context))
-        n_values = self.n_components * (n_features**2 if kind.full else n_features)
+        n_values = self.n_components * (n_features**2 if kind.is_full else n_features)
         require_memory(
             8 * _COPIES_OF_COVARIANCES * n_values,
             context.rows.like,
@@ -260,9 +271,9 @@ class GaussianMixture(BaseMixture):
         return Gaussians(kind, ridge, _eps(context))
 
     def _default_mixture(self, context: Context, columns: Columns) -> Mixture:
-        kind, n_components = self._kind, self.n_components
+        kind, n_components = self._covariance_type, self.n_components
         variances = columns.deviations**2 + automatic_ridge(columns, kind, _eps(context)).floors
-        own = np.stack([np.diag(variances) if kind.full else variances] * n_components)
+        own = np.stack([np.diag(variances) if kind.is_full else variances] * n_components)
         weights = np.full(n_components, 1 / n_components)
         means = np.zeros((n_components, context.n_features))  # a start puts its own in their place
         covariances = kind.pooled(own, weights)
@@ -273,17 +284,17 @@ class GaussianMixture(BaseMixture):
         covariances = factors = None
         if self.precisions_init is not None:
             covariances = context.device.put(self._given_covariances(context.n_features))
-            factors = self._kind.precisions_cholesky(covariances)
+            factors = self._covariance_type.precisions_cholesky(covariances)
         own = {"covariances": covariances, "precisions_cholesky": factors}
         return super()._given_fields(context) | own
 
     def _given_covariances(self, n_features: int) -> Array:
         """Return the inverses of ``precisions_init``, on the host."""
-        kind = self._kind
+        kind = self._covariance_type
         shape = kind.shape(self.n_components, n_features)
         precisions = check_shape("precisions_init", self.precisions_init, shape)
         rounding = _SYMMETRY_ROUNDING * precisions.max()
-        is_symmetric = not kind.full or np.allclose(precisions, precisions.mT, atol=rounding)
+        is_symmetric = not kind.is_full or np.allclose(precisions, precisions.mT, atol=rounding)
         is_positive = kind.variances(precisions).min() > 0
         covariances = kind.inverse(precisions) if is_symmetric and is_positive else None
         if covariances is None:
@@ -293,7 +304,9 @@ class GaussianMixture(BaseMixture):
     def _parameters(self, context: Context, mixture: Mixture) -> dict[str, Array]:
         return super()._parameters(context, mixture) | {
             "covariances_": context.to_device(mixture.covariances),
-            "precisions_": context.to_device(self._kind.precisions(mixture.precisions_cholesky)),
+            "precisions_": context.to_device(
+                self._covariance_type.precisions(mixture.precisions_cholesky)
+            ),
             "precisions_cholesky_": context.to_device(mixture.precisions_cholesky),
         }
 
@@ -309,14 +322,14 @@ class GaussianMixture(BaseMixture):
 
     def _fitted_precisions_cholesky(self) -> Array:
         """Return upper triangular host factors, whichever of the attributes were set by hand."""
-        kind = self._kind
+        kind = self._covariance_type
         name = "precisions_cholesky_" if hasattr(self, "precisions_cholesky_") else "covariances_"
         given = check_shape(name, getattr(self, name), kind.shape(*np.shape(self.means_)))
         factors = None
         if kind.variances(given).min() > 0:
             if name == "covariances_":
                 factors = kind.precisions_cholesky(given)
-            elif not kind.full or not np.tril(given, -1).any():
+            elif not kind.is_full or not np.tril(given, -1).any():
                 factors = given
             elif (covariances := kind.inverse(kind.precisions(given))) is not None:
                 factors = kind.precisions_cholesky(covariances)  # they were np.linalg.cholesky's
@@ -326,18 +339,20 @@ class GaussianMixture(BaseMixture):
 
     def _n_component_parameters(self) -> int:
         n_components, n_features = np.shape(self.means_)
-        return int(n_components * n_features + self._kind.n_parameters(n_components, n_features))
+        return int(
+            n_components * n_features + self._covariance_type.n_parameters(n_components, n_features)
+        )
 
     def _sampler(self) -> Sampler:
-        kind, means = self._kind, to_host(as_table(self.means_))
+        kind, means = self._covariance_type, to_host(as_table(self.means_))
         factors = self._fitted_precisions_cholesky()
-        roots = np.linalg.inv(factors) if kind.full else 1 / factors
+        roots = np.linalg.inv(factors) if kind.is_full else 1 / factors
         roots = kind.for_each(roots.astype(means.dtype), *means.shape)
 
         def draw(component: int, scratch: Array, rng: np.random.Generator) -> Array:
             noise = rng.standard_normal(dtype=scratch.dtype, out=scratch)
             root = roots[component]
-            return means[component] + (noise @ root if kind.full else noise * root)
+            return means[component] + (noise @ root if kind.is_full else noise * root)
 
         return draw
 

@@ -8,17 +8,19 @@ from sklearn import mixture
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust import GaussianMixture, JobTooLargeError
-from gpuclust.mixture.covariances import KINDS
+from gpuclust.mixture.covariances import COVARIANCE_TYPES
 from gpuclust.mixture.starts import METHODS
 from tests.support import assert_same_partition, blobs, hard_table, host, seeds
 
-every_kind = pytest.mark.parametrize("kind", KINDS)
+every_kind = pytest.mark.parametrize("kind", COVARIANCE_TYPES)
 unconverged = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def start_at(means, kind, precision=1.0):
     k, d = np.shape(means)
-    unit = np.ones(KINDS[kind].shape(k, d)) * (np.eye(d) if KINDS[kind].full else 1)
+    unit = np.ones(COVARIANCE_TYPES[kind].shape(k, d)) * (
+        np.eye(d) if COVARIANCE_TYPES[kind].is_full else 1
+    )
     return {
         "n_components": k,
         "covariance_type": kind,
@@ -70,7 +72,7 @@ def test_old_faithful(backend, dtype, public_table):
 
 
 @unconverged
-@given(seeds, st.sampled_from(list(KINDS)), st.booleans())
+@given(seeds, st.sampled_from(list(COVARIANCE_TYPES)), st.booleans())
 def test_the_likelihood_never_falls(backend, seed, kind, fixed):
     X, weights = hard_table("plain", (200, 2), float, seed), np.random.default_rng(seed).random(200)
     model = GaussianMixture(**start_at(X[:2], kind), reg_covar=0, tol=0, max_iter=8)
@@ -106,7 +108,9 @@ def test_float32_tight_and_far_from_a_poor_start(backend, kind):
     with pytest.warns(ConvergenceWarning):
         model.fit(backend.put(X))
     variances = np.array([X[truth == j].var(axis=0, dtype=float) for j in range(2)])
-    assert_allclose(KINDS[kind].variances(host(model.covariances_)), variances, rtol=1e-4)
+    assert_allclose(
+        COVARIANCE_TYPES[kind].variances(host(model.covariances_)), variances, rtol=1e-4
+    )
     assert model.lower_bound_ == pytest.approx(
         np.log(0.5) - np.log(2 * np.pi * np.e * variances).sum() / 4, abs=0.01
     )

@@ -6,10 +6,9 @@ centres held to unit length (Dhillon and Modha, 2001).
 
 from gpuclust._backend import Array, namespace, read_scalars, squared_norms
 from gpuclust._ops.chunked import by_rows
-from gpuclust._ops.distances import EUCLIDEAN, Metric
+from gpuclust._ops.distances import COSINE, EUCLIDEAN
 from gpuclust._ops.normalize import l2_normalize
 
-COSINE = Metric(scale=0.5)
 _UNIT_ROUNDING = 1e-6  # the most that float32 can change an entry of a unit vector, with a margin
 
 
