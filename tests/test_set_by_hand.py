@@ -84,6 +84,7 @@ def test_a_gaussian_mixture(backend, spread):
     [
         {"weights_": [0.5, 0.5]},
         {"weights_": [1.5, -1, 0.5]},
+        {"weights_": [5, 1, 1]},
         {"covariances_": COVARIANCES[:2]},
         {"covariances_": -COVARIANCES},
         {"precisions_cholesky_": np.ones((3, 5, 5))},

@@ -96,23 +96,6 @@ class Estimator(BaseEstimator):
         self.__dict__ = others | fitted
 
     @contextmanager
-    def _fitting(
-        self, X: Any, sample_weight: Any, work: Workload, reset: bool = True, **options: Any
-    ) -> Iterator[Context]:
-        """TRANSITIONAL: use `_fit_context` and `_set_fitted`."""
-        with self._fit_context(X, sample_weight, work, **options) as context:
-            before = dict(vars(self))
-            try:
-                validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
-                self.n_features_in_ = context.n_features
-                yield context
-            except BaseException:
-                self.__dict__ = before
-                raise
-            self.backend_ = context.backend
-            self.kernels_ = "fused" if context.fused_forms else "portable"
-
-    @contextmanager
     def _predict_context(
         self,
         X: Any,
@@ -156,7 +139,11 @@ class Estimator(BaseEstimator):
 
     def _refuse_changed(self, reason: str, *names: str) -> None:
         """Raise if any of these parameters, which ``reason`` leaves no use for, has been set."""
-        parameters = inspect.signature(type(self)).parameters
+        # A user's subclass may have another signature.
+        own_class = next(
+            cls for cls in type(self).__mro__ if cls.__module__.startswith("gpuclust.")
+        )
+        parameters = inspect.signature(own_class).parameters
         for name in names:
             if not np.array_equal(value := getattr(self, name), parameters[name].default):
                 raise ValueError(f"{name}={value!r} has no effect with {reason}. Leave it out.")

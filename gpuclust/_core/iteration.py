@@ -67,6 +67,7 @@ class Loop:
     # The limit that the warning names. It is None for a method that follows a fixed schedule.
     max_iter: int | None = None
     n_init: int = 1
+    remedy: str = "max_iter or tol"
 
     def best_run(
         self,
@@ -80,7 +81,7 @@ class Loop:
         if self.max_iter and not best.converged:
             warn(
                 f"{self.method_name} had not converged after max_iter={self.max_iter} iterations. "
-                "Raise max_iter or tol.",
+                f"Raise {self.remedy}.",
                 ConvergenceWarning,
             )
         return best

@@ -412,9 +412,7 @@ class BaseMixture(DensityMixin, Estimator, ABC):
     def _fitted_mixture(self, context: Context) -> Mixture:
         """Return the checked mixture in the fitted attributes, which may have been set by hand."""
         means = as_float64(context.device.put(as_table(self.means_, "means_")))
-        weights = check_shape("weights_", self.weights_, means.shape[:1])
-        if weights.min() < 0:
-            raise ValueError(f"weights_ must not be negative, but they are {weights}.")
+        weights = _checked_weights("weights_", self.weights_, means.shape[0])
         return Mixture(context.device.put(weights), means)
 
     @contextmanager
@@ -432,9 +430,7 @@ class BaseMixture(DensityMixin, Estimator, ABC):
     def _given_weights(self, context: Context, name: str) -> Array | None:
         if getattr(self, name) is None:
             return None
-        weights = check_shape(name, getattr(self, name), (self.n_components,))
-        if weights.min() < 0 or abs(weights.sum() - 1) > _WEIGHTS_ROUNDING:
-            raise ValueError(f"{name} must not be negative and must add up to 1, not {weights}.")
+        weights = _checked_weights(name, getattr(self, name), self.n_components)
         return context.device.put(weights / weights.sum())
 
     def _given_fields(self, context: Context) -> dict[str, Array | None]:
@@ -484,6 +480,14 @@ class BaseMixture(DensityMixin, Estimator, ABC):
             ) from error
         history = getattr(self, "lower_bounds_", None)
         return EMState(mixture, (history[-1],)) if history else EMState(mixture)
+
+
+def _checked_weights(name: str, values: Any, n_components: int) -> Array:
+    """Return mixing weights in float64 on the host, or raise unless they are probabilities."""
+    weights = check_shape(name, values, (n_components,))
+    if weights.min() < 0 or abs(weights.sum() - 1) > _WEIGHTS_ROUNDING:
+        raise ValueError(f"{name} must not be negative and must add up to 1, not {weights}.")
+    return weights
 
 
 def _evaluate(context: Context, family: Family, state: EMState) -> _Run:

@@ -34,9 +34,9 @@ class Bernoullis(Family):
         xp, probabilities = namespace(mixture.means), mixture.means
         rarer = xp.maximum(xp.minimum(probabilities, 1 - probabilities), _MIN_PROBABILITY)
         log_odds = xp.maximum(xp.log1p(-rarer) - xp.log(rarer), 0.0)
-        log_peaks = xp.sum(xp.log1p(-rarer), axis=1)
+        log_normalisers = xp.sum(xp.log1p(-rarer), axis=1)
         modes = xp.round(probabilities)
-        return Density.of(mixture.weights, modes, xp.sqrt(2 * log_odds), log_peaks)
+        return Density.of(mixture.weights, modes, xp.sqrt(2 * log_odds), log_normalisers)
 
     def m_step(self, statistics: Statistics, mixture: Mixture) -> Mixture:
         xp, sums = namespace(statistics.anchors), statistics.sums

@@ -36,8 +36,8 @@ class CovarianceType(NamedTuple):
             return xp.broadcast_to(pooled, (n_components, n_features, n_features))
         return xp.broadcast_to(xp.reshape(pooled, (n_components, -1)), (n_components, n_features))
 
-    def variances(self, covariances: Array) -> Array:
-        """Return the diagonals."""
+    def diagonals(self, covariances: Array) -> Array:
+        """Return the diagonals of covariances or of their factors."""
         return namespace(covariances).linalg.diagonal(covariances) if self.is_full else covariances
 
     def precisions(self, factors: Array) -> Array:

@@ -25,7 +25,7 @@ from gpuclust._ops.soft_sums import (
 )
 
 _MIN_WEIGHT = 1e-300  # a weight of 0 has no logarithm
-# EM only climbs, so a return to an earlier likelihood means that only rounding moves it. That
+# EM only climbs, so a fall to an earlier likelihood means that only rounding moves it. That
 # happens with collinear float32 columns, whose thinnest variance is little more than rounding.
 _LONGEST_CYCLE = 31
 
@@ -61,10 +61,12 @@ class Density(NamedTuple):
     base_cost: Array  # kept apart, in float64, because it can be large
 
     @classmethod
-    def of(cls, weights: Array, centres: Array, factors: Array, log_peaks: Array) -> "Density":
-        """Return that of log-densities ``log_peaks - |(x - centres) @ factors|^2 / 2``."""
-        xp = namespace(log_peaks)
-        biases = -log_peaks - xp.log(xp.maximum(weights, _MIN_WEIGHT))
+    def of(
+        cls, weights: Array, centres: Array, factors: Array, log_normalisers: Array
+    ) -> "Density":
+        """Return that of log-densities ``log_normalisers - |(x - centres) @ factors|^2 / 2``."""
+        xp = namespace(log_normalisers)
+        biases = -log_normalisers - xp.log(xp.maximum(weights, _MIN_WEIGHT))
         base_cost = xp.min(biases)
         components = Components(centres, factors * math.sqrt(0.5), biases - base_cost, BayesRule())
         return cls(components, base_cost)
@@ -142,8 +144,9 @@ class EM:
         return self.family.m_step(statistics, replace(mixture, weights=weights))
 
     def has_converged(self, previous: EMState, state: EMState) -> bool:
-        recent = previous.log_likelihoods[-_LONGEST_CYCLE:]
-        return any(abs(state.log_likelihoods[-1] - earlier) < self.tol for earlier in recent)
+        *earlier, latest = state.log_likelihoods[-_LONGEST_CYCLE - 1 :]
+        compared = earlier[-1:] if latest > earlier[-1] else earlier
+        return any(abs(latest - value) < self.tol for value in compared)
 
     def objective(self, state: EMState) -> float:
         return state.log_likelihoods[-1]

@@ -66,10 +66,10 @@ class Gaussians(Family):
             mixture.precisions_cholesky, n_components, n_features
         )
         log_determinants = xp.sum(
-            xp.log(as_float64(self.covariance_type.variances(factors))), axis=1
+            xp.log(as_float64(self.covariance_type.diagonals(factors))), axis=1
         )
-        log_peaks = log_determinants - n_features * math.log(2 * math.pi) / 2
-        return Density.of(mixture.weights, mixture.means, factors, log_peaks)
+        log_normalisers = log_determinants - n_features * math.log(2 * math.pi) / 2
+        return Density.of(mixture.weights, mixture.means, factors, log_normalisers)
 
     def e_step(self, rows: Rows, mixture: Mixture) -> Statistics:
         """Take the usual E-step, and repeat it about the new means if a variance would cancel."""
@@ -90,12 +90,14 @@ class Gaussians(Family):
 
         counts = sums.weights[:, None, None] if kind.is_full else sums.weights[:, None]
         offset_products = offsets[:, :, None] * offsets[:, None, :] if kind.is_full else offsets**2
-        own = sums.second_moments / xp.where(counts > 0, counts, 1.0) - offset_products
+        sample_covariances = (
+            sums.second_moments / xp.where(counts > 0, counts, 1.0) - offset_products
+        )
         previous = kind.for_each(mixture.covariances, *means.shape)
         fractions = sums.weights / xp.sum(sums.weights)
 
         for factor in _RIDGE_FACTORS:
-            ridged = xp.where(counts > 0, self._ridged(own, factor), previous)
+            ridged = xp.where(counts > 0, self._ridged(sample_covariances, factor), previous)
             covariances = kind.pooled(ridged, fractions)
             factors = kind.precisions_cholesky(covariances)
             if factors is not None and read_scalars(xp.all(xp.isfinite(factors)))[0]:
@@ -109,7 +111,7 @@ class Gaussians(Family):
         """Return the components' own covariances, with the ridge's fraction times ``factor``."""
         xp = namespace(covariances)
         ridge = self.ridge._replace(fraction=self.ridge.fraction * factor)
-        increments = ridge.increments(self.covariance_type.variances(covariances))
+        increments = ridge.increments(self.covariance_type.diagonals(covariances))
         if not self.covariance_type.is_full:
             return covariances + increments
         identity = xp.eye(covariances.shape[1], dtype=xp.float64, device=covariances.device)
@@ -121,7 +123,7 @@ class Gaussians(Family):
         xp = namespace(sums.weights)
         squared_offsets = sums.mean_offsets() ** 2
         own = (
-            per_weight(self.covariance_type.variances(sums.second_moments), sums.weights)
+            per_weight(self.covariance_type.diagonals(sums.second_moments), sums.weights)
             - squared_offsets
         )
         pooled = self.covariance_type.pooled(
@@ -295,7 +297,7 @@ class GaussianMixture(BaseMixture):
         precisions = check_shape("precisions_init", self.precisions_init, shape)
         rounding = _SYMMETRY_ROUNDING * precisions.max()
         is_symmetric = not kind.is_full or np.allclose(precisions, precisions.mT, atol=rounding)
-        is_positive = kind.variances(precisions).min() > 0
+        is_positive = kind.diagonals(precisions).min() > 0
         covariances = kind.inverse(precisions) if is_symmetric and is_positive else None
         if covariances is None:
             raise ValueError("precisions_init must be symmetric and positive definite.")
@@ -326,7 +328,7 @@ class GaussianMixture(BaseMixture):
         name = "precisions_cholesky_" if hasattr(self, "precisions_cholesky_") else "covariances_"
         given = check_shape(name, getattr(self, name), kind.shape(*np.shape(self.means_)))
         factors = None
-        if kind.variances(given).min() > 0:
+        if kind.diagonals(given).min() > 0:
             if name == "covariances_":
                 factors = kind.precisions_cholesky(given)
             elif not kind.is_full or not np.tril(given, -1).any():

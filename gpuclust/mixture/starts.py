@@ -50,11 +50,11 @@ class Starter:
         """
         if method == "random":
             return self._from_random_responsibilities(rng)
-        raw, *others = (self._from_seeding(method, scales, rng) for scales in self._scalings())
-        for standardised in others:
-            if self._trial(standardised) > self._trial(raw) + _CLEAR_GAIN:
-                return standardised
-        return raw
+        starts = [self._from_seeding(method, scales, rng) for scales in self._scalings()]
+        if len(starts) == 1:
+            return starts[0]
+        raw, standardised = starts
+        return standardised if self._trial(standardised) > self._trial(raw) + _CLEAR_GAIN else raw
 
     def around(self, means: Array) -> Mixture:
         """Return the components of the rows nearest to each of these means."""

@@ -109,7 +109,7 @@ def test_float32_tight_and_far_from_a_poor_start(backend, kind):
         model.fit(backend.put(X))
     variances = np.array([X[truth == j].var(axis=0, dtype=float) for j in range(2)])
     assert_allclose(
-        COVARIANCE_TYPES[kind].variances(host(model.covariances_)), variances, rtol=1e-4
+        COVARIANCE_TYPES[kind].diagonals(host(model.covariances_)), variances, rtol=1e-4
     )
     assert model.lower_bound_ == pytest.approx(
         np.log(0.5) - np.log(2 * np.pi * np.e * variances).sum() / 4, abs=0.01

@@ -92,7 +92,7 @@ def lloyd_centres(X, count, n_steps):
     """The centres that each step meets, from the CPU."""
     rows, centres = ResidentRows(X), [some_rows(X, count)]
     while len(centres) < n_steps:
-        centres.append(Lloyd(rows).assign(centres[-1]).new_centres)
+        centres.append(Lloyd(rows).assign_and_average(centres[-1]).new_centres)
     assert not np.array_equal(*centres[-2:]), "centres that stand still prove nothing"
     return centres
 

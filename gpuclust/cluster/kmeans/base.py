@@ -11,7 +11,7 @@ from gpuclust._backend import Array, read_scalars
 from gpuclust._core.context import Context
 from gpuclust._core.estimator import Estimator, Transformer
 from gpuclust._data import Rows, assignment
-from gpuclust.cluster.kmeans.geometry import FLAT, Geometry
+from gpuclust.cluster.kmeans.geometry import EUCLIDEAN_SPACE, Geometry
 from gpuclust.cluster.kmeans.starts import initial_centres
 
 
@@ -100,7 +100,7 @@ class BaseKMeans(Transformer, ClusterMixin, Estimator):
 
     @property
     def _geometry(self) -> Geometry:
-        return FLAT
+        return EUCLIDEAN_SPACE
 
     @property
     def _n_features_out(self) -> int:

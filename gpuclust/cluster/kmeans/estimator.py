@@ -1,8 +1,10 @@
 """The k-means estimator. Its updates are in `lloyd`, and its default search in `relocation`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._backend import Array, Workload, warn
@@ -148,20 +150,8 @@ class KMeans(BaseKMeans):
             context.require_rows("n_clusters", n_clusters)
             embedded = context.transformed(geometry.embed)
             lloyd = Lloyd(embedded.rows, geometry, Tolerance.relative(tol, embedded.validate()))
-
-            def run(progress: Progress) -> Result[Clustering]:
-                centres = self._start(context, lloyd.rows, rng)
-                if self._relocates:
-                    return Relocation(lloyd, max_iter, rng, progress).run(centres)
-                result = lloyd.run(centres, max_iter, progress)
-                if transfers:
-                    from gpuclust.cluster.kmeans.transfer import hartigan  # imports Numba
-
-                    result = hartigan(context.X, context.weights, result, max_iter)
-                return result
-
-            result = loop.best_run(run, loss=lloyd.objective)
-            _warn_of_empty_clusters(result.state)
+            start = partial(self._start, context, lloyd.rows, rng)
+            result = best_kmeans(lloyd, start, loop, rng, self._relocates, transfers)
             self._set_fitted(
                 context,
                 cluster_centers_=result.state.centres,
@@ -191,11 +181,35 @@ class KMeans(BaseKMeans):
         return n_init or (1 if has_good_start else _N_RANDOM_STARTS)
 
 
-def _warn_of_empty_clusters(clustering: Clustering) -> None:
-    if n_empty := clustering.n_empty:
-        n_clusters = clustering.centres.shape[0]
+def best_kmeans(
+    lloyd: Lloyd,
+    start: Callable[[], Array],
+    loop: Loop,
+    rng: np.random.Generator,
+    relocates: bool,
+    transfers: bool,
+) -> Result[Clustering]:
+    """Descend from each ``start()``, with relocation and Hartigan's transfers if asked."""
+    max_iter = loop.max_iter
+    assert max_iter
+
+    def run(progress: Progress) -> Result[Clustering]:
+        if relocates:
+            result = Relocation(lloyd, max_iter, rng, progress).run(start())
+        else:
+            result = lloyd.run(start(), max_iter, progress)
+        if transfers:
+            from gpuclust.cluster.kmeans.transfer import hartigan  # imports Numba
+
+            result = lloyd.rows.map_reduce(hartigan, result, max_iter)  # on the one host block
+        return result
+
+    best = loop.best_run(run, loss=lloyd.objective)
+    if n_empty := best.state.n_empty:
+        n_clusters = best.state.centres.shape[0]
         warn(
             f"X has only {n_clusters - n_empty} distinct rows, so {n_empty} of the "
             f"{n_clusters} clusters are empty. Lower n_clusters.",
             ConvergenceWarning,
         )
+    return best

@@ -72,8 +72,8 @@ class FuzzyUpdates:
     def step(self, state: FuzzyState) -> FuzzyState:
         """Update the memberships, and then move each centre to the mean of the rows by u^m."""
         centres = state.centres
-        memberships = squared_distances_to(centres, Memberships(self.m))
-        sums = self.rows.map_reduce(weighted_sums, memberships, centres)
+        components = squared_distances_to(centres, Memberships(self.m))
+        sums = self.rows.map_reduce(weighted_sums, components, centres)  # weighted by u^m
         new_centres = weighted_means(sums, centres)
 
         squared_moves = squared_norms(as_float64(new_centres - centres))

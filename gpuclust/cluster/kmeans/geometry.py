@@ -60,5 +60,5 @@ class Sphere(Geometry):
         return xp.where(is_unit, points, unit_points)
 
 
-FLAT, SPHERE = Geometry(), Sphere()
-GEOMETRIES = {"euclidean": FLAT, "cosine": SPHERE}
+EUCLIDEAN_SPACE, SPHERE = Geometry(), Sphere()
+GEOMETRIES = {"euclidean": EUCLIDEAN_SPACE, "cosine": SPHERE}

@@ -24,7 +24,7 @@ from gpuclust._data import Block, Rows, assignment
 from gpuclust._data.summary import Summary
 from gpuclust._ops.distances import distances
 from gpuclust._ops.group_sums import GroupSums
-from gpuclust.cluster.kmeans.geometry import FLAT, Geometry
+from gpuclust.cluster.kmeans.geometry import EUCLIDEAN_SPACE, Geometry
 
 # These change results.
 # A squared move below this fraction of its cluster's squared radius is what rounding leaves in
@@ -46,7 +46,12 @@ class Clustering:
     inertia: float
     n_empty: int
     new_centres: Array
-    shift: float  # the sum of squared moves to `new_centres`; infinite if a cluster is refilled
+    shift: float  # the sum of squared moves to `new_centres`
+
+    @property
+    def needs_reseeding(self) -> bool:
+        """Whether some centre has no rows, while some row lies on no centre."""
+        return bool(self.n_empty and self.inertia)
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,8 @@ class Tolerance:
         return cls(tol * summary.variance, tol * _MAX_VARIANCE_PER_ERROR / n_values)
 
     def is_met(self, shift: float, inertia: float) -> bool:
-        return shift <= self.max_shift and not shift > self.max_shift_per_inertia * inertia
+        is_large_for_inertia = shift > self.max_shift_per_inertia * inertia  # never, if that is NaN
+        return shift <= self.max_shift and not is_large_for_inertia
 
 
 @dataclass(frozen=True)
@@ -71,10 +77,10 @@ class Lloyd:
     """Lloyd's algorithm on some rows, as a `Method` over `Clustering` states."""
 
     rows: Rows
-    geometry: Geometry = FLAT
+    geometry: Geometry = EUCLIDEAN_SPACE
     tolerance: Tolerance = Tolerance()
 
-    def assign(self, centres: Array) -> Clustering:
+    def assign_and_average(self, centres: Array) -> Clustering:
         """Give each row to its nearest centre, and find the means of the clusters."""
         xp = namespace(centres)
         sums = self.rows.map_reduce(assignment.cluster_sums, centres)
@@ -86,24 +92,24 @@ class Lloyd:
             xp.sum(sums.squares), xp.count_nonzero(is_empty), _shift(centres, new_centres, sums)
         )
         if n_empty and inertia:
-            refilled = refill(self.rows, centres, is_empty)
-            new_centres = xp.where(is_empty[:, None], refilled, new_centres)
-            shift = inf
+            reseeded = reseed(self.rows, centres, is_empty)
+            new_centres = xp.where(is_empty[:, None], reseeded, new_centres)
+            shift = inf  # which no tolerance lets pass
         return Clustering(centres, sums, inertia, int(n_empty), new_centres, shift)
 
     def step(self, state: Clustering) -> Clustering:
         """Move each centre to the mean of its rows, and assign the rows again."""
-        return self.assign(state.new_centres) if state.shift else state
+        return self.assign_and_average(state.new_centres) if state.shift else state
 
     def has_converged(self, previous: Clustering, state: Clustering) -> bool:
-        return self.tolerance.is_met(previous.shift, state.inertia) and state.shift < inf
+        return self.tolerance.is_met(previous.shift, state.inertia) and not state.needs_reseeding
 
     def objective(self, state: Clustering) -> float:
         return self.geometry.inertia_per_squared_error * state.inertia
 
     def run(self, centres: Array, max_iter: int, progress: Progress = silent) -> Result[Clustering]:
         """Descend from these centres to a local minimum of the inertia."""
-        result = iterate(self, self.assign(centres), max_iter, progress)
+        result = iterate(self, self.assign_and_average(centres), max_iter, progress)
         if result.converged:
             return result
         state = self.without_empty_clusters(result.state)
@@ -112,9 +118,11 @@ class Lloyd:
     def without_empty_clusters(self, state: Clustering) -> Clustering:
         """Move the centres that have no rows, and no others."""
         for _ in range(state.centres.shape[0]):
-            if state.shift < inf:
+            if not state.needs_reseeding:
                 break
-            state = self.assign(refill(self.rows, state.centres, state.sums.weights <= 0))
+            state = self.assign_and_average(
+                reseed(self.rows, state.centres, state.sums.weights <= 0)
+            )
         return state
 
 
@@ -126,7 +134,7 @@ def _shift(centres: Array, new_centres: Array, sums: GroupSums) -> Array:
     return xp.sum(xp.where(is_real, squared_moves, 0.0))
 
 
-def refill(rows: Rows, centres: Array, is_empty: Array) -> Array:
+def reseed(rows: Rows, centres: Array, is_empty: Array) -> Array:
     """Return the centres, with the empty ones moved to the rows farthest from any centre.
 
     An empty one stays where it is once every row lies on a centre.
@@ -138,12 +146,12 @@ def refill(rows: Rows, centres: Array, is_empty: Array) -> Array:
     candidates = xp.concat([to_device_of(block_rows, centres) for block_rows, _ in found])
     errors = xp.concat([to_device_of(block_errors, centres) for _, block_errors in found])
 
-    refilled = xp.asarray(centres, copy=True)
+    reseeded = xp.asarray(centres, copy=True)
     for cluster in map(int, read_scalars(*xp.unstack(empty))):
         farthest = xp.take(candidates, xp.argmax(errors, keepdims=True), axis=0)
-        refilled[cluster, :] = xp.where(xp.max(errors) > 0, farthest[0, :], centres[cluster, :])
+        reseeded[cluster, :] = xp.where(xp.max(errors) > 0, farthest[0, :], centres[cluster, :])
         errors = xp.minimum(errors, as_float64(distances(farthest, candidates))[0, :] ** 2)
-    return refilled
+    return reseeded
 
 
 def _farthest_rows(block: Block, centres: Array, n_rows: int) -> list[tuple[Array, Array]]:

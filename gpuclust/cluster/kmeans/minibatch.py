@@ -16,12 +16,12 @@ from gpuclust._data.survey import covering_sample
 from gpuclust._ops.group_sums import GroupSums, group_sums, per_weight
 from gpuclust._ops.neighbours import Rules, neighbours
 from gpuclust.cluster.kmeans.base import BaseKMeans
-from gpuclust.cluster.kmeans.lloyd import Lloyd, Tolerance, refill
+from gpuclust.cluster.kmeans.lloyd import Lloyd, Tolerance, reseed
 from gpuclust.cluster.kmeans.relocation import Relocation
 
 # These change results.
 _START_ROWS_PER_CLUSTER = 32  # enough that every cluster of the usual size is in the sample
-# A centre that wins none of this many rows for each cluster is idle, and not merely unlucky.
+# A centre that wins none of this many rows for each cluster is dead, and not merely unlucky.
 _ROWS_PER_CLUSTER_BETWEEN_CHECKS = 1000
 # Until each centre has won about this many rows, a new low of the error is mostly luck.
 _WARM_UP_ROWS_PER_CLUSTER = 3000
@@ -36,7 +36,7 @@ class RunningMeans(NamedTuple):
 
     centres: Array  # float64, so that small steps are not lost
     counts: Array  # the weight that each centre has won
-    counts_at_last_check: Array  # for idle centres
+    counts_at_last_check: Array  # for dead centres
     n_samples_since_check: int
 
     @classmethod
@@ -50,7 +50,7 @@ class RunningMeans(NamedTuple):
 class Update(NamedTuple):
     means: RunningMeans
     error: float  # the batch's mean squared error before the update
-    shift: float  # the sum of the centres' squared moves
+    shift: float  # the sum of the centres' squared moves; infinite if the batch has no weight
 
 
 def update(means: RunningMeans, batch: ResidentRows, reassignment_ratio: float) -> Update:
@@ -61,11 +61,11 @@ def update(means: RunningMeans, batch: ResidentRows, reassignment_ratio: float) 
 
     n_samples_since_check += batch.shape[0]
     if n_samples_since_check >= _ROWS_PER_CLUSTER_BETWEEN_CHECKS * n_clusters:
-        is_idle = _idle_centres(means, sums, reassignment_ratio)
-        if read_scalars(xp.any(is_idle))[0]:
-            refilled = refill(batch, xp.astype(centres, batch.like.dtype), is_idle)
-            centres = xp.where(is_idle[:, None], refilled, centres)
-            counts = xp.where(is_idle, 0.0, counts)
+        is_dead = _dead_centres(means, sums, reassignment_ratio)
+        if read_scalars(xp.any(is_dead))[0]:
+            reseeded = reseed(batch, xp.astype(centres, batch.like.dtype), is_dead)
+            centres = xp.where(is_dead[:, None], reseeded, centres)
+            counts = xp.where(is_dead, 0.0, counts)
             sums = _batch_sums(batch, centres)
         counts_at_last_check = counts + sums.weights
         n_samples_since_check = 0
@@ -76,7 +76,7 @@ def update(means: RunningMeans, batch: ResidentRows, reassignment_ratio: float) 
     squared_error, weight, shift = read_scalars(
         xp.sum(sums.squares), xp.sum(sums.weights), xp.sum(moves**2)
     )
-    return Update(means, squared_error / (weight or 1), shift)
+    return Update(means, squared_error / weight, shift) if weight else Update(means, 0.0, math.inf)
 
 
 def _batch_sums(batch: ResidentRows, centres: Array) -> GroupSums:
@@ -85,22 +85,22 @@ def _batch_sums(batch: ResidentRows, centres: Array) -> GroupSums:
     return group_sums(batch.block.X, labels, centres, batch.weights)
 
 
-def _idle_centres(means: RunningMeans, batch_sums: GroupSums, reassignment_ratio: float) -> Array:
+def _dead_centres(means: RunningMeans, batch_sums: GroupSums, reassignment_ratio: float) -> Array:
     """Flag the small centres that have won no row since the last check, and can be spared.
 
     One cannot if its rows would add more error at the next centre than a usual cluster has. It is
-    idle only because its rows are rare, and the next of them would drag another centre away.
+    dead only because its rows are rare, and the next of them would drag another centre away.
     """
     xp, n_clusters = namespace(means.centres), means.centres.shape[0]
     counts = means.counts + batch_sums.weights
     is_small = counts < reassignment_ratio * xp.max(counts)
-    is_idle = is_small & (counts == means.counts_at_last_check)
-    if not read_scalars(xp.any(is_idle))[0]:
-        return is_idle
+    is_dead = is_small & (counts == means.counts_at_last_check)
+    if not read_scalars(xp.any(is_dead))[0]:
+        return is_dead
     _, squared_distances = neighbours(means.centres, np.arange(n_clusters), 1, Rules())
     squared_error, weight = read_scalars(xp.sum(batch_sums.squares), xp.sum(batch_sums.weights))
     usual_error = squared_error / (weight or 1) * xp.sum(counts) / n_clusters
-    return is_idle & ~(counts * constant(squared_distances[:, 0], counts) > usual_error)
+    return is_dead & ~(counts * constant(squared_distances[:, 0], counts) > usual_error)
 
 
 class _FitState(NamedTuple):
@@ -126,6 +126,8 @@ class _MiniBatchFit:
     def step(self, state: _FitState) -> _FitState:
         last = update(state.last.means, next(self.batches), self.reassignment_ratio)
         n_steps = state.n_steps + 1
+        if last.shift == math.inf:  # it says nothing of the error
+            return state._replace(last=last, n_steps=n_steps)
         rate = max(self.smoothing, 1 / n_steps)
         error = state.smoothed_error + rate * (last.error - state.smoothed_error)
         if n_steps < self.n_warm_up_steps:
@@ -137,7 +139,8 @@ class _MiniBatchFit:
     def has_converged(self, previous: _FitState, state: _FitState) -> bool:
         inertia = state.last.error * self.total_weight
         is_stale = state.n_steps_without_gain >= self.patience
-        return is_stale or self.tolerance.is_met(state.last.shift, inertia)
+        has_tolerance = self.tolerance.max_shift > 0  # one batch can move nothing by chance
+        return is_stale or (has_tolerance and self.tolerance.is_met(state.last.shift, inertia))
 
     def objective(self, state: _FitState) -> float:
         return state.smoothed_error
@@ -203,7 +206,7 @@ class MiniBatchKMeans(BaseKMeans):
         The weight that each centre has won.
     running_means_, counts_at_last_check_, n_samples_since_check_
         What else ``partial_fit`` goes on from: the centres in float64, and the state of the check
-        for idle ones.
+        for dead ones.
     backend_, kernels_ : str
         As in `KMeans`.
 
@@ -360,14 +363,15 @@ class MiniBatchKMeans(BaseKMeans):
         context.require_rows("n_clusters", self.n_clusters)
         batch_size = check_integer("batch_size", self.batch_size)
         usual_size = max(3 * batch_size, _START_ROWS_PER_CLUSTER * self.n_clusters)
-        size = max(check_integer("init_size", self.init_size or usual_size), self.n_clusters)
+        size = usual_size if self.init_size is None else check_integer("init_size", self.init_size)
+        size = max(size, self.n_clusters)
+        n_init = 1 if self.n_init == "auto" else check_integer("n_init", self.n_init)
         if not (isinstance(self.init, str) or callable(self.init)):
             centres = as_float64(self._start(context, context.rows, rng))
             return RunningMeans.start(centres, context.device.xp.zeros_like(centres[:, 0]))
 
         sample = ResidentRows(*covering_sample(context.rows, context.validate(), size, rng))
         relocation = Relocation(Lloyd(sample), check_integer("max_iter", self.max_iter), rng)
-        n_init = 1 if self.n_init == "auto" else check_integer("n_init", self.n_init)
         runs = (relocation.run_roughly(self._start(context, sample, rng)) for _ in range(n_init))
         best = min(runs, key=lambda clustering: clustering.inertia)
         fraction_seen = min(size / context.n_samples, 1.0) if counts_sample else 0.0

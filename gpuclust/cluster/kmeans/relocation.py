@@ -90,7 +90,7 @@ class Relocation:
     def _split_and_merge(
         self, best: Clustering, n_splits: int, precision: _Precision, on_sample: "Relocation"
     ) -> Clustering:
-        """Return the better of ``best`` and one round from it, whose twins part ``on_sample``."""
+        """Return the better of ``best`` and a round from it, with splits refined ``on_sample``."""
         if not best.inertia:
             return best
         n_clusters, geometry = best.centres.shape[0], self.lloyd.geometry
@@ -131,7 +131,7 @@ class _AcceleratedLloyd:
     inertia_to_beat: float
 
     def start(self, centres: Array) -> _MomentumState:
-        clustering = self.lloyd.assign(centres)
+        clustering = self.lloyd.assign_and_average(centres)
         return _MomentumState(clustering, clustering.new_centres, 0)
 
     def step(self, state: _MomentumState) -> _MomentumState:
@@ -141,7 +141,9 @@ class _AcceleratedLloyd:
         momentum = 0 if current.n_empty else min(_MAX_MOMENTUM, (n_steps + 1) / (n_steps + 3))
         means = current.new_centres
         extrapolated = means + momentum * (means - state.previous_centres)
-        candidate = self.lloyd.assign(self.lloyd.geometry.centres_of(extrapolated, means))
+        candidate = self.lloyd.assign_and_average(
+            self.lloyd.geometry.centres_of(extrapolated, means)
+        )
 
         gain = current.inertia - candidate.inertia
         if gain < 0 and n_steps:

@@ -123,7 +123,7 @@ class ScatterSearch:
     def _assign(self, means: Array, transform: Array) -> ScatterState:
         """Give each row to the nearest mean after the transform, and evaluate that partition."""
         lloyd = Lloyd(self._transformed(transform))
-        clustering = lloyd.without_empty_clusters(lloyd.assign(means @ transform.T))
+        clustering = lloyd.without_empty_clusters(lloyd.assign_and_average(means @ transform.T))
         labels = lloyd.rows.map(assignment.labels, clustering.centres)
         transformed_means = clustering.centres + clustering.sums.mean_offsets()
         with serial_blas_for(len(transform)):

@@ -1,5 +1,7 @@
 """The estimator for the scatter criteria. Its search is in `scatter`."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -24,8 +26,8 @@ from gpuclust._data import ResidentRows, Sample, assignment
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.projection import project
-from gpuclust.cluster.kmeans.lloyd import Clustering, Lloyd, Tolerance
-from gpuclust.cluster.kmeans.relocation import Relocation
+from gpuclust.cluster.kmeans.estimator import best_kmeans
+from gpuclust.cluster.kmeans.lloyd import Lloyd, Tolerance
 from gpuclust.cluster.kmeans.scatter import ScatterSearch, ScatterState, whitening
 from gpuclust.cluster.kmeans.starts import initial_centres, kmeans_plus_plus, rough_centres
 
@@ -160,11 +162,10 @@ class ScatterClustering(ClusterMixin, Estimator):
         work = Workload("centres", n_clusters, _USUAL_PASSES)
         with self._fit_context(X, sample_weight, work, on_host=self._transfers) as context:
             context.require_rows("n_clusters", n_clusters)
+            loop = Loop("The search", "loss", self.verbose, max_iter, remedy="max_iter")
             if criterion == "trace":
-                loop = Loop("The search", "loss", self.verbose, max_iter, n_init or 1)
-                fitted = self._by_trace(context, loop, rng)
+                fitted = self._by_trace(context, replace(loop, n_init=n_init or 1), rng)
             else:
-                loop = Loop("The search", "loss", self.verbose, max_iter)
                 fitted = self._by_whitened_scatter(context, loop, n_init or _N_STARTS, rng)
             self._set_fitted(context, **fitted)
         return self
@@ -205,19 +206,11 @@ class ScatterClustering(ClusterMixin, Estimator):
 
     def _by_trace(self, context: Context, loop: Loop, rng: np.random.Generator) -> dict[str, Any]:
         """Return the fitted attributes of k-means with relocation."""
-        tolerance = Tolerance.relative(_TRACE_TOLERANCE, context.validate())
-        lloyd = Lloyd(context.rows, tolerance=tolerance)
-
-        def run(progress: Progress) -> Result[Clustering]:
-            centres = initial_centres(context, "k-means++", self.n_clusters, rng)
-            result = Relocation(lloyd, self.max_iter, rng, progress).run(centres)
-            if self._transfers:
-                from gpuclust.cluster.kmeans.transfer import hartigan  # imports Numba
-
-                result = hartigan(context.X, context.weights, result, self.max_iter)
-            return result
-
-        result = loop.best_run(run, loss=lloyd.objective)
+        lloyd = Lloyd(
+            context.rows, tolerance=Tolerance.relative(_TRACE_TOLERANCE, context.validate())
+        )
+        start = partial(initial_centres, context, "k-means++", self.n_clusters, rng)
+        result = best_kmeans(lloyd, start, loop, rng, relocates=True, transfers=self._transfers)
         return {
             "cluster_centers_": result.state.centres,
             "labels_": context.rows.map(assignment.labels, result.state.centres),
@@ -251,7 +244,9 @@ class ScatterClustering(ClusterMixin, Estimator):
         sums = group_sums(context.X, best.labels, anchors, context.weights)
         centres = anchors + sums.mean_offsets()
         with np.errstate(divide="ignore", over="ignore"):
-            if self.criterion == "invariant":
+            if not axes.any():  # all rows are equal
+                criterion = 0.0
+            elif self.criterion == "invariant":
                 criterion = np.sum(1 / best.eigenvalues - 1)
             else:
                 criterion = np.exp(np.log(best.eigenvalues).sum() + log_total_scatter)

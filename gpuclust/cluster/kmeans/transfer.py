@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuclust._backend import Array, serial_blas_for
 from gpuclust._core.iteration import Result, iterate
-from gpuclust._data import ResidentRows, assignment
+from gpuclust._data import Block, ResidentRows, assignment
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, round_up
 from gpuclust._kernels.cpu.sequential import sequential
 from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
@@ -89,13 +89,12 @@ class Transfers:
         return Partition(labels, near_means + sums.mean_offsets(), sums.weights, n_moves)
 
 
-def hartigan(
-    X: Array, weights: Array | None, descent: Result[Clustering], max_passes: int
-) -> Result[Clustering]:
-    """Go on from a descent of Lloyd's, until moving no single row would lower the inertia."""
+def hartigan(block: Block, descent: Result[Clustering], max_passes: int) -> Result[Clustering]:
+    """Go on from a descent of Lloyd's on all these rows, until no single move lowers the inertia."""
+    X, weights = block.X, block.weights
     rows, centres = ResidentRows(X, weights), descent.state.centres
     result = Transfers(X, weights).run(rows.map(assignment.labels, centres), centres, max_passes)
-    clustering = Lloyd(rows).assign(result.state.means.astype(X.dtype))
+    clustering = Lloyd(rows).assign_and_average(result.state.means.astype(X.dtype))
     return Result(clustering, descent.n_iter + result.n_iter, result.converged)
 
 

@@ -35,6 +35,7 @@ from gpuclust.cluster.kmeans.starts import initial_centres
 # the sphere the rows cover, and so how much their distances are bent.
 _RADIUS = 0.5
 _DRAWS_PER_UNIT_TO_HALVE = 50  # the rate has halved once each unit has seen about this many rows
+_MIN_SCHEDULED_TOL = 5e-4  # to reach a smaller tol, the rate would fall before anything is learnt
 _MIN_CONSTANT_WEIGHT = 1e-150  # stands in for one that has underflowed
 
 # These change only speed.
@@ -205,7 +206,7 @@ class CompetitiveLearning(ClusterMixin, Estimator):
                 if not is_online:
                     return lloyd.run(start, max_iter, progress)
                 result = self._learn_online(augmented, start, rng, progress)
-                clustering = lloyd.assign(augmented.to_device(result.state))
+                clustering = lloyd.assign_and_average(augmented.to_device(result.state))
                 clustering = lloyd.without_empty_clusters(clustering)
                 return Result(clustering, result.n_iter, result.converged)
 
@@ -265,8 +266,9 @@ class CompetitiveLearning(ClusterMixin, Estimator):
         patience = check_integer("patience", self.patience)
         n_draws_to_halve: float = _DRAWS_PER_UNIT_TO_HALVE * self.n_clusters
         if self.tol:  # few rows make few draws, and the rate must still fall below tol within them
+            tol = max(self.tol, _MIN_SCHEDULED_TOL)
             max_draws = context.n_samples * self.max_iter
-            n_draws_to_halve = min(n_draws_to_halve, max_draws * self.tol / learning_rate / 4)
+            n_draws_to_halve = min(n_draws_to_halve, max_draws * tol / learning_rate / 4)
 
         def schedule(draw_numbers: Array) -> Schedule:
             return Schedule(learning_rate / (1 + draw_numbers / n_draws_to_halve))

@@ -8,6 +8,7 @@ from scipy.fft import next_fast_len
 
 from gpuclust._backend import Array, chunks, constant, namespace
 
+BUBBLE_EDGE = 1 + 1e-9  # a unit exactly one width away is inside, however it rounds
 # Up to here two matrix products beat an FFT, and are too small to wake BLAS threads.
 _LONGEST_PRODUCT_SIDE = 60
 
@@ -89,8 +90,8 @@ def _convolve_by_fft(
     xp, (_, n_rows, n_columns) = namespace(images), images.shape
     padded = [next_fast_len(2 * side - 1, real=True) for side in (n_rows, n_columns)]
     down, across = (np.minimum(np.arange(side), side - np.arange(side)) for side in padded)
-    reach = ((down[:, None] * steps[0]) ** 2 + (across * steps[1]) ** 2) / width**2
-    neighbourhood = (reach < 1 + 1e-9).astype(float) if is_bubble else np.exp(-reach / 2)
+    scaled = ((down[:, None] * steps[0]) ** 2 + (across * steps[1]) ** 2) / width**2
+    neighbourhood = (scaled < BUBBLE_EDGE).astype(float) if is_bubble else np.exp(-scaled / 2)
     spectra = xp.fft.rfftn(images, s=padded, axes=(1, 2)) * xp.fft.rfftn(
         constant(neighbourhood, images)
     )

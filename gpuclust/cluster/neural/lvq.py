@@ -16,6 +16,7 @@ from gpuclust._core.iteration import Loop, Progress, Result
 from gpuclust._core.validation import (
     Seed,
     as_generator,
+    as_weights,
     check_fraction,
     check_integer,
     check_option,
@@ -245,9 +246,9 @@ class LVQ(ClassifierMixin, Estimator):
         >>> LVQ().fit([[0], [9]], [0, 1]).score([[1], [2]], [0, 1])
         0.5
         """
-        is_right = to_host(self.predict(X)) == column_or_1d(to_host(y))
-        weights = None if sample_weight is None else to_host_float64(sample_weight)
-        return float(np.average(is_right, weights=weights))
+        predicted = to_host(self.predict(X))
+        is_right = predicted == _checked_classes(y, len(predicted))
+        return float(np.average(is_right, weights=as_weights(sample_weight, len(predicted))))
 
     @property
     def _is_online(self) -> bool:
@@ -315,7 +316,7 @@ class LVQ(ClassifierMixin, Estimator):
 
         def run(progress: Progress) -> Result[Array]:
             if not self._is_online:
-                return training.in_batches(codebook, progress)
+                return training.batch(codebook, progress)
             shuffles = is_whole_fit and self.shuffle
             return training.online(codebook, rng if shuffles else None, progress)
 

@@ -4,7 +4,8 @@
     -rate (x - p)   if not.
 
 Where classes overlap, a prototype can win more wrong rows than right ones, and would then be pushed
-away without end. So a push takes none beyond a greatest displacement from where it began.
+away without end. So a push takes none beyond a greatest displacement from where it began: online, such
+a push is skipped; in a batch, which sums many, it is cut short.
 """
 
 from dataclasses import dataclass
@@ -77,7 +78,7 @@ class LVQTraining:
         X, weights = self.context.X, self.context.weights
         return learner.train(X, weights, self.n_passes, schedule, rng, progress)
 
-    def in_batches(self, codebook: Codebook, progress: Progress) -> Result[Array]:
+    def batch(self, codebook: Codebook, progress: Progress) -> Result[Array]:
         """Return the host prototypes after one summed move for each pass."""
         prototypes, classes, initial_prototypes = map(self.context.device.put, codebook[:3])
         on_device = Codebook(prototypes, classes, initial_prototypes, codebook.max_displacement)
@@ -114,6 +115,7 @@ class _BatchLVQ:
 
         won = (right + wrong)[:, None]
         n_draws = won * (context.n_samples / context.validate().weight)
+        # So many single moves toward one target would cover this fraction of the way.
         rate = self._decay(state) * (1 - (1 - self.training.learning_rate) ** n_draws)
         moved = prototypes + rate * summed_moves / xp.where(won > 0, won, 1.0)
         limited = self._limit_pushes(prototypes, moved, is_pushed=(wrong > right)[:, None])

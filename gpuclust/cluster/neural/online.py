@@ -21,13 +21,15 @@ from gpuclust._kernels.cpu.vector.elementary import exp
 from gpuclust._kernels.cpu.vector.least import place_of_least
 from gpuclust._kernels.cpu.vector.simd import lanes_for
 from gpuclust._ops.shapes import require_shapes
+from gpuclust.cluster.neural.grid import BUBBLE_EDGE
 
 # These change results.
 # Units need not move where a Gaussian neighbourhood is below 1e-4 of its peak: -2 ln(1e-4).
-_MAX_SQUARED_REACH = 18.4
+_MAX_SCALED_DISTANCE = 18.4
 _MAX_DRAWS_AT_ONCE = (
     1 << 16
 )  # bounds the schedule's memory, and groups the shuffles of short passes
+_GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly, so that no light row is always missed
 
 # These change only speed.
 _LANES = lanes_for(np.float64)
@@ -190,7 +192,8 @@ def draw_rows(
         n_passes_now = min(passes_at_once, n_passes - first_pass)
         draws = np.tile(np.arange(n_samples), (n_passes_now, 1))
         if weights is not None:  # systematic resampling
-            offsets = rng.random((n_passes_now, 1)) if rng else 0.5
+            passes = first_pass + np.arange(n_passes_now)[:, None]
+            offsets = rng.random(passes.shape) if rng else (0.5 + _GOLDEN_RATIO * passes) % 1
             draws = np.searchsorted(np.cumsum(weights), (draws + 1 - offsets) * weights.mean())
             draws = np.minimum(draws, np.flatnonzero(weights)[-1])
         draws = (rng.permuted(draws, axis=1) if rng else draws).ravel()
@@ -242,14 +245,14 @@ def _learn(
             _move(blocks, winner // _LANES, X, i, simd.load(lane_rates, 0), unit_length)
         else:
             for block in range(n_blocks):
-                reach = _squared_reach(neighbourhood, block, winner, widths[turn])
+                scaled = _scaled_grid_distances(neighbourhood, block, winner, widths[turn])
                 if neighbourhood.is_bubble:
-                    is_inside = reach < 1 + 1e-9
+                    is_inside = scaled < BUBBLE_EDGE
                     if simd.bits(is_inside):
                         own_rates = simd.where(is_inside, simd.full(rate), 0.0)
                         _move(blocks, block, X, i, own_rates, unit_length)
-                elif simd.bits(reach < _MAX_SQUARED_REACH):
-                    _move(blocks, block, X, i, exp(reach * -0.5) * rate, unit_length)
+                elif simd.bits(scaled < _MAX_SCALED_DISTANCE):
+                    _move(blocks, block, X, i, exp(scaled * -0.5) * rate, unit_length)
 
         is_quiet = rate * rate * squared_distances[winner] < tol * tol
         n_quiet = n_quiet + 1 if is_quiet else 0
@@ -259,7 +262,9 @@ def _learn(
 
 
 @inlined
-def _squared_reach(neighbourhood: Neighbourhood, block: int, winner: int, width: float) -> Any:
+def _scaled_grid_distances(
+    neighbourhood: Neighbourhood, block: int, winner: int, width: float
+) -> Any:
     """Return the squared grid distances from a block of units to the winner, in widths."""
     positions = neighbourhood.positions
     down = simd.load(positions, block * _LANES) - positions[0, winner]

@@ -24,7 +24,7 @@ from gpuclust._core.validation import (
 from gpuclust._data import assignment
 from gpuclust._ops.distances import EUCLIDEAN
 from gpuclust._ops.normalize import l2_normalize
-from gpuclust.cluster.kmeans.geometry import FLAT, SPHERE, Geometry
+from gpuclust.cluster.kmeans.geometry import EUCLIDEAN_SPACE, SPHERE, Geometry
 from gpuclust.cluster.kmeans.starts import initial_centres
 from gpuclust.cluster.neural.grid import Grid
 from gpuclust.cluster.neural.som_training import MapTraining, principal_plane
@@ -182,7 +182,7 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
             def run(progress: Progress) -> Result[Array]:
                 if is_online:
                     return training.online(pulled_in, start, learning_rate, rng, progress)
-                return training.in_batches(pulled_in.rows, start, progress)
+                return training.batch(pulled_in.rows, start, progress)
 
             units = context.to_device(loop.best_run(run).state)
             if extremes:
@@ -379,7 +379,7 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
 
     @property
     def _geometry(self) -> Geometry:
-        return SPHERE if self.normalize else FLAT
+        return SPHERE if self.normalize else EUCLIDEAN_SPACE
 
     @property
     def _n_features_out(self) -> int:

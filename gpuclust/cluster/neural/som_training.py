@@ -45,7 +45,7 @@ class MapTraining:
     final_width: float
     n_passes: int
 
-    def in_batches(self, rows: Rows, units: Array, progress: Progress) -> Result[Array]:
+    def batch(self, rows: Rows, units: Array, progress: Progress) -> Result[Array]:
         """Return the units after all passes of the batch rule."""
         what = f"A schedule of max_iter={self.n_passes:,} passes"
         require_memory(32 * self.n_passes, np.empty(0), what, "Lower max_iter.")

@@ -69,3 +69,17 @@ def test_a_stream_cannot_change_its_number_of_clusters():
     X = np.random.default_rng(0).random((90, 2))
     with pytest.raises(ValueError, match="earlier batches"):
         MiniBatchKMeans(3).partial_fit(X).set_params(n_clusters=4).partial_fit(X)
+
+
+def test_a_batch_that_moves_nothing_does_not_end_the_fit():
+    X = np.repeat([[0.0], [1], [10], [11]], 50, axis=0)
+    model = MiniBatchKMeans(2, init=[[0], [10]], batch_size=2, max_no_improvement=None, max_iter=4)
+    centres = model.set_params(random_state=0).fit(X).cluster_centers_
+    np.testing.assert_allclose(centres.ravel(), [0.5, 10.5], atol=0.01)
+
+
+def test_a_batch_of_no_weight_does_not_end_the_fit():
+    X, weights = np.arange(400.0)[:, None], np.arange(400) % 40 == 0
+    model = MiniBatchKMeans(1, init=[[0]], batch_size=8, tol=1e-9, random_state=0)
+    centres = model.fit(X, sample_weight=weights).cluster_centers_
+    assert centres[0, 0] == pytest.approx(X[weights].mean(), abs=25)

@@ -115,3 +115,8 @@ def test_constant_collinear_and_flag_columns(dtype, criterion):
     flag = np.arange(150) % 2
     assert_same_partition(model.set_params(n_clusters=2).fit_predict(np.c_[IRIS, flag]), flag)
     assert not model.fit_predict(np.ones((5, 2))).any()
+
+
+@pytest.mark.parametrize("criterion", ["determinant", "invariant"])
+def test_equal_rows_have_no_scatter(criterion):
+    assert ScatterClustering(2, criterion, random_state=0).fit(np.ones((6, 2))).criterion_ == 0

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_blobs
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 
 from gpuclust import LVQ, CompetitiveLearning, SelfOrganizingMap
@@ -208,3 +209,31 @@ def test_smoothing_equals_a_table_of_all_pairs_of_units(backend, sides, is_hexag
     values = np.random.default_rng(0).random((grid.size, 3))
     neighbourhood = neighbourhood_table(grid, 1.7, False)
     assert_allclose(host(grid.smooth(backend.put(values), 1.7, False)), neighbourhood @ values)
+
+
+def test_unshuffled_passes_draw_light_rows_too():
+    draws = draw_rows(4, 200, np.array([3.0, 1, 3, 1]), 100, rng=None)
+    assert_allclose(np.bincount(np.concatenate(list(draws))), [300, 100, 300, 100], atol=3)
+
+
+def test_a_tiny_tolerance_does_not_stop_the_learning():
+    X = np.r_[np.linspace(0, 1, 10), np.linspace(9, 10, 10)][:, None]
+    model = CompetitiveLearning(2, init=[[3], [6]], tol=1e-9, random_state=0)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X)
+    assert_allclose(model.cluster_centers_.ravel(), [0.5, 9.5], atol=0.7)
+
+
+@pytest.mark.parametrize(("y", "weights"), [([0], None), ([0, 1], [2, -1])])
+def test_the_accuracy_checks_its_classes_and_weights(y, weights):
+    with pytest.raises(ValueError, match=r"\by\b|sample_weight"):
+        LVQ().fit([[0], [9]], [0, 1]).score([[1], [2]], y, weights)
+
+
+def test_a_subclass_may_have_other_parameters():
+    class Chain(SelfOrganizingMap):
+        def __init__(self, length=2):
+            super().__init__(length)
+            self.length = length
+
+    assert Chain().fit([[0], [9]]).labels_.tolist() == [0, 1]
