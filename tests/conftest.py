@@ -17,18 +17,21 @@ from gpuclust._backend import Device, gpu
 from gpuclust._ops import dispatch
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-BACKENDS = ["portable", "numba", "strict"] * (not INTERPRETING) + ["cupy", "cupy-portable"]
+GPU_BACKENDS = ["cupy", "cupy-portable"]
+BACKENDS = GPU_BACKENDS if INTERPRETING else ["portable", "numba", "strict", *GPU_BACKENDS]
 MARKS = {"cupy": [pytest.mark.gpu, pytest.mark.fused], "cupy-portable": [pytest.mark.gpu]}
 
 # A GPU machine may have only what the library itself imports.
-_NEEDS = {
+_REQUIRED_MODULES = {
     "cli": ["clevercsv", "polars", "typer"],
     "persistence": ["clevercsv", "pandas", "polars"],
     "data/test_cluster.py": ["distributed"],
     "test_docs.py": ["matplotlib"],
     "plot": ["matplotlib"],
 }
-collect_ignore = [path for path, modules in _NEEDS.items() if not all(map(find_spec, modules))]
+collect_ignore = [
+    path for path, modules in _REQUIRED_MODULES.items() if not all(map(find_spec, modules))
+]
 
 if INTERPRETING:
     from tests.stand_in import card, interpreter
@@ -48,6 +51,7 @@ settings.load_profile("seeded")
 
 
 def pytest_terminal_summary(terminalreporter):
+    """Print how many tests were skipped for each reason."""
     skipped = terminalreporter.stats.get("skipped", [])
     for reason, count in Counter(report.longrepr[2] for report in skipped).items():
         terminalreporter.write_line(f"{count} {reason}")
@@ -55,13 +59,13 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(params=[pytest.param(name, marks=MARKS.get(name, [])) for name in BACKENDS])
 def backend(request, monkeypatch):
-    """A `Device` whose ``put`` gives arrays that take one path, whatever their size."""
+    """Return a `Device` whose ``put`` gives arrays that take one path, whatever their size."""
     name = request.param
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
     monkeypatch.setattr(dispatch, "COMPILE_WORTHY_WORK", 0 if name == "numba" else np.inf)
     if name == "numba":
-        monkeypatch.setattr("gpuclust._kernels.cpu.search.bounded_search._ROWS_TO_GROUP", 0)
-        monkeypatch.setattr("gpuclust._kernels.cpu.nearest._FEW_MULTIPLY_ADDS", 0)
+        monkeypatch.setattr("gpuclust._kernels.cpu.search.bounded_search._MAX_UNGROUPED_SAMPLES", 0)
+        monkeypatch.setattr("gpuclust._kernels.cpu.nearest._MIN_SEARCH_WORK", 0)
     if name == "strict":  # raises on any stray NumPy call or forgotten device
         return Device(array_api_strict, array_api_strict.Device("device1"))
     if name.startswith("cupy"):
@@ -80,7 +84,7 @@ def dtype(request):
 
 @pytest.fixture
 def public_path():
-    """Finds a public data set that may not be redistributed with the project."""
+    """Return a function that finds a public data set, which the project may not redistribute."""
     folder = os.environ.get("GPUCLUST_TEST_DATA")
     if not folder:
         pytest.skip("GPUCLUST_TEST_DATA does not name a folder of public data sets")
@@ -95,4 +99,5 @@ def public_path():
 
 @pytest.fixture
 def public_table(public_path):
+    """Return a function that reads a public CSV file of numbers."""
     return lambda name: np.loadtxt(public_path(name), delimiter=",", skiprows=1, encoding="utf-8")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 from threading import Lock, local
 from typing import Any, NamedTuple
@@ -10,23 +11,43 @@ from typing import Any, NamedTuple
 import joblib
 from threadpoolctl import ThreadpoolController
 
+# These change only speed.
 # BLAS starts no threads for smaller matrices, on which setting the limit takes as long as the work.
-_LEAST_THREADED_SIDE = 16
+_MIN_THREADED_SIZE = 16
 
-_lock, _users = Lock(), 0
-_shared_limit: Any = None
-_this_thread = local()
+
+class _ThreadState(local):
+    """The settings that each thread has for itself."""
+
+    n_kernel_threads: int | None = None
+    limits_blas = False
+
+
+@dataclass
+class _SharedLimit:
+    """The process-wide limit on BLAS, and how many threads rely on it."""
+
+    n_holders: int = 0
+    limiter: Any = None  # threadpoolctl's, which restores the old limit as a ``with`` on it ends
+
+
+_this_thread = _ThreadState()
+_shared_limit = _SharedLimit()
+_lock = Lock()  # guards the shared limit
 
 
 class _Pools(NamedTuple):
-    cores: int
-    followed: list[Any]
+    """The process's cores, and threadpoolctl's controllers of its native thread pools."""
+
+    n_cores: int
+    followed: list[Any]  # the libraries whose limit gpuclust obeys too
     per_thread_blas: Any  # built on OpenMP, whose limit each thread has for itself
     shared_blas: Any
 
 
 @cache
 def _pools() -> _Pools:
+    """Find the thread pools, once, as that takes milliseconds."""
     pools = ThreadpoolController()
     blas = pools.select(user_api="blas")
     per_thread = blas.select(threading_layer="openmp")
@@ -36,25 +57,31 @@ def _pools() -> _Pools:
 
 
 def core_count() -> int:
-    return _pools().cores
+    """Return the number of cores that this process may use."""
+    return _pools().n_cores
 
 
 def thread_count() -> int:
-    """Follows OpenMP's limit, which ``OMP_NUM_THREADS``, threadpoolctl and joblib all set."""
-    cores, followed, *_ = _pools()
-    kept = getattr(_this_thread, "count", None)
-    return int(kept or min([cores, *(pool.num_threads or cores for pool in followed)]))
+    """Return how many threads kernels may use.
+
+    This follows OpenMP's limit, which ``OMP_NUM_THREADS``, threadpoolctl and joblib all set.
+    """
+    if _this_thread.n_kernel_threads:
+        return _this_thread.n_kernel_threads
+    pools = _pools()
+    limits = [pool.num_threads or pools.n_cores for pool in pools.followed]
+    return int(min([pools.n_cores, *limits]))
 
 
 @contextmanager
-def kernel_threads(count: int) -> Iterator[None]:
-    """Make `thread_count` give ``count`` in this thread."""
-    outer = getattr(_this_thread, "count", None)
-    _this_thread.count = count
+def kernel_threads(n_threads: int) -> Iterator[None]:
+    """Make `thread_count` return ``n_threads`` inside the block, in this thread only."""
+    outer = _this_thread.n_kernel_threads
+    _this_thread.n_kernel_threads = n_threads
     try:
         yield
     finally:
-        _this_thread.count = outer
+        _this_thread.n_kernel_threads = outer
 
 
 @contextmanager
@@ -64,13 +91,13 @@ def serial_blas() -> Iterator[None]:
     BLAS threads would make its rounding depend on their number, and would go on spinning while
     the next pass needs their cores. The limit binds the whole process, so keep the block short.
     """
-    if getattr(_this_thread, "limits_blas", False):
+    if _this_thread.limits_blas:
         yield
         return
     _this_thread.limits_blas = True
     try:
         with (
-            kernel_threads(thread_count()),  # which may follow BLAS
+            kernel_threads(thread_count()),  # which would otherwise follow BLAS down to 1
             _serial_shared_blas(),
             _pools().per_thread_blas.limit(limits=1),
         ):
@@ -79,47 +106,44 @@ def serial_blas() -> Iterator[None]:
         _this_thread.limits_blas = False
 
 
-def serial_blas_for(side: int) -> AbstractContextManager[None]:
-    """`serial_blas`, if matrices with this many rows and columns are large enough to need it."""
-    return serial_blas() if side >= _LEAST_THREADED_SIDE else nullcontext()
+def serial_blas_for(size: int) -> AbstractContextManager[None]:
+    """Return `serial_blas` if square matrices of this size need it, or else a null context."""
+    return serial_blas() if size >= _MIN_THREADED_SIZE else nullcontext()
 
 
 @contextmanager
 def _serial_shared_blas() -> Iterator[None]:
-    """The limit is process-wide, so the last user lifts it.
+    """Hold the process-wide limit at one thread. The last holder lifts it.
 
     threadpoolctl ignores all threads but the one that set a limit, until that leaves a ``with``.
     """
-    global _users, _shared_limit
     with _lock:
-        if not _users:
-            _shared_limit = _pools().shared_blas.limit(limits=1)
+        if not _shared_limit.n_holders:
+            _shared_limit.limiter = _pools().shared_blas.limit(limits=1)
             with _pools().shared_blas.limit():
                 pass
-        _users += 1
+        _shared_limit.n_holders += 1
     try:
         yield
     finally:
         with _lock:
-            _users -= 1
-            if not _users:
+            _shared_limit.n_holders -= 1
+            if not _shared_limit.n_holders:
                 _lift_shared_limit()
 
 
 def _lift_shared_limit() -> None:
-    """Unless the program has set another in the meantime."""
+    """Restore the old limit, unless the program has set another in the meantime."""
     if all(library.num_threads == 1 for library in _pools().shared_blas.lib_controllers):
-        with _shared_limit:
+        with _shared_limit.limiter:
             pass
 
 
 def _forget_other_threads() -> None:
-    """In a forked child, the threads that held the limit do not exist."""
-    global _users
-    own = int(getattr(_this_thread, "limits_blas", False))
-    if _users and not own:
+    """Drop, in a forked child, the holds of the threads that exist only in its parent."""
+    if _shared_limit.n_holders and not _this_thread.limits_blas:
         _lift_shared_limit()
-    _users = own
+    _shared_limit.n_holders = 1 if _this_thread.limits_blas else 0
     _lock.release()
 
 

@@ -13,16 +13,18 @@ from threading import RLock, local
 from typing import Any
 
 build_lock = RLock()  # held while a kernel is imported or compiled
-compiler_locks: list[AbstractContextManager[Any]] = []  # which others' code may hold too
+compiler_locks: list[AbstractContextManager[Any]] = []  # Numba's, which other code may hold
 
 _forking_thread = local()
 
 
 def _own_modules() -> list[str]:
+    """Return the names of the imported modules of gpuclust."""
     return [name for name in sys.modules.copy() if name.startswith("gpuclust.")]
 
 
 def _wait_for_builds() -> None:
+    """Before a fork, let running imports and compilations end, and hold off new ones."""
     held = _forking_thread.held = ExitStack()
     held.enter_context(build_lock)
     for name in _own_modules():
@@ -32,11 +34,15 @@ def _wait_for_builds() -> None:
 
 
 def _resume() -> None:
+    """After a fork, release the locks that `_wait_for_builds` took."""
     _forking_thread.held.close()
 
 
 def _unlock_cached_properties() -> None:
-    """Until Python 3.12, all instances share a lock that is held while the value is computed."""
+    """Give every cached property of gpuclust a new lock, in a forked child.
+
+    Until Python 3.12, all instances share a lock that is held while the value is computed.
+    """
     members = (member for name in _own_modules() for member in vars(sys.modules[name]).values())
     for owner in {member for member in members if issubclass(type(member), type)}:
         for attribute in vars(owner).values():

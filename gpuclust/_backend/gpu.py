@@ -6,12 +6,12 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
-_OLDEST_TRITON_CARD = 80
+_MIN_TRITON_CAPABILITY = 80  # the kernels need TF32 and float64 tensor cores
 
 
 @cache
 def why_unavailable() -> str | None:
-    """Why no GPU can be used, or None if one can."""
+    """Return why no GPU can be used, or None if one can."""
     try:
         import cupy
 
@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):  # a child cannot use the CUDA context that 
 
 
 def current() -> tuple[Any, Any]:
-    """CuPy's Array API namespace and its current device."""
+    """Return CuPy's Array API namespace and its current device."""
     import array_api_compat.cupy
     import cupy
 
@@ -39,15 +39,17 @@ def current() -> tuple[Any, Any]:
 
 @cache
 def has_triton() -> bool:
+    """Return whether Triton is installed, without importing it."""
     return sys.platform == "linux" and find_spec("triton") is not None
 
 
 def runs_triton(device: Any) -> bool:
-    return has_triton() and int(device.compute_capability) >= _OLDEST_TRITON_CARD
+    """Return whether the Triton kernels can run on this CuPy device."""
+    return has_triton() and int(device.compute_capability) >= _MIN_TRITON_CAPABILITY
 
 
 def capacity(device: Any) -> int:
-    """The bytes that CuPy may use on ``device`` in all: its pool's limit, or the card's memory."""
+    """Return the bytes that CuPy may use on the device: its pool's limit, or all the memory."""
     import cupy
 
     with device:
@@ -55,17 +57,19 @@ def capacity(device: Any) -> int:
 
 
 def free_bytes(device: Any) -> int:
-    """What can still be allocated on ``device``, counting the blocks that CuPy holds idle."""
+    """Return the bytes that can still be allocated on the device, with CuPy's idle blocks."""
     import cupy
 
     with device:
         pool = cupy.get_default_memory_pool()
         free = int(device.mem_info[0] + pool.free_bytes())
-        return min(free, int(pool.get_limit() - pool.used_bytes())) if pool.get_limit() else free
+        if limit := pool.get_limit():
+            return min(free, int(limit - pool.used_bytes()))
+        return free
 
 
 def describe() -> list[str]:
-    """One line for each visible GPU."""
+    """Return the name, architecture and memory of each visible GPU."""
     import cupy
 
     runtime = cupy.cuda.runtime

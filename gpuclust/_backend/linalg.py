@@ -9,13 +9,14 @@ import scipy.linalg
 
 from gpuclust._backend.arrays import Array, is_host, namespace
 
-_ROWS_PER_FEW_PAIRS = 8  # for a smaller share of the eigenpairs, finding only those is faster
-_SIDE_TO_LOOP = 12  # from which a call of LAPACK for each matrix beats one general inverse of all
-_SIDE_TO_HALVE = 96  # products beat that call, and unlike it let other threads run
+# These choose among algorithms by their speed, and change results only by rounding.
+_MIN_SIZE_PER_EIGENPAIR = 8  # for up to an eighth of the eigenpairs, finding only those is faster
+_MIN_LAPACK_SIZE = 12  # from here, a triangular inverse of each matrix beats a general one of all
+_MIN_BLOCKWISE_SIZE = 96  # from here, products beat that call, and unlike it let other threads run
 
 
 def cholesky(matrices: Array) -> Array:
-    """The lower factors of a stack. Raises `LinAlgError` unless all are positive definite."""
+    """Return the lower factors of a stack, or raise `LinAlgError` unless all are definite."""
     checking: AbstractContextManager[Any] = nullcontext()
     if compat.is_cupy_array(matrices):
         import cupyx
@@ -25,35 +26,48 @@ def cholesky(matrices: Array) -> Array:
         return namespace(matrices).linalg.cholesky(matrices)
 
 
-def largest_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Of a symmetric matrix, descending, with a vector to a column."""
-    xp, size = namespace(matrix), matrix.shape[0]
-    if is_host(matrix) and size >= _ROWS_PER_FEW_PAIRS * count:
-        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1))
-        if len(values) == count:  # LAPACK can lose some of a cluster of equal ones
+def largest_eigenpairs(matrix: Array, n_pairs: int) -> tuple[Array, Array]:
+    """Return a symmetric matrix's largest eigenvalues, descending, and their vectors as columns."""
+    xp = namespace(matrix)
+    size = matrix.shape[0]
+    if is_host(matrix) and size >= _MIN_SIZE_PER_EIGENPAIR * n_pairs:
+        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - n_pairs, size - 1))
+        if len(values) == n_pairs:  # LAPACK can lose some of a cluster of equal ones
             return values[::-1], vectors[:, ::-1]
     values, vectors = xp.linalg.eigh(matrix)
-    return xp.flip(values)[:count], xp.flip(vectors, axis=1)[:, :count]
+    return xp.flip(values)[:n_pairs], xp.flip(vectors, axis=1)[:, :n_pairs]
 
 
 def inverse_of_lower(factors: Array) -> Array:
-    """Of a stack of lower triangular float64 matrices."""
-    xp, side = namespace(factors), factors.shape[-1]
-    if not is_host(factors) or side < _SIDE_TO_LOOP:
+    """Return the inverses of a stack of lower triangular float64 matrices."""
+    xp = namespace(factors)
+    size = factors.shape[-1]
+    if not is_host(factors) or size < _MIN_LAPACK_SIZE:
         return xp.tril(xp.linalg.inv(factors))
-    if side >= _SIDE_TO_HALVE:
-        head, tail, inverses = slice(side // 2), slice(side // 2, None), np.zeros_like(factors)
-        first, second = (inverse_of_lower(factors[..., half, half]) for half in (head, tail))
-        inverses[..., head, head], inverses[..., tail, tail] = first, second
-        inverses[..., tail, head] = -second @ (factors[..., tail, head] @ first)
-        return inverses
-    inverses = factors.reshape(-1, side, side).copy()
+    if size >= _MIN_BLOCKWISE_SIZE:
+        return _blockwise_inverse_of_lower(factors)
+    inverses = factors.reshape(-1, size, size).copy()
     for matrix in inverses:
         scipy.linalg.lapack.dtrtri(matrix.T, overwrite_c=True)
     return inverses.reshape(factors.shape)
 
 
+def _blockwise_inverse_of_lower(factors: Array) -> Array:
+    """Return the inverses of matrices [[A, 0], [B, C]] from those of A and C."""
+    half = factors.shape[-1] // 2
+    a_inverse = inverse_of_lower(factors[..., :half, :half])
+    c_inverse = inverse_of_lower(factors[..., half:, half:])
+    inverses = np.zeros_like(factors)
+    inverses[..., :half, :half] = a_inverse
+    inverses[..., half:, half:] = c_inverse
+    inverses[..., half:, :half] = -c_inverse @ (factors[..., half:, :half] @ a_inverse)
+    return inverses
+
+
 def with_fewest_rows(matrix: Array) -> Array:
-    """One with the same singular values and right vectors, where that is cheap to get."""
+    """Return a matrix with the same singular values and right singular vectors.
+
+    For a tall matrix on the host it is the R of a QR factorisation, and otherwise the same matrix.
+    """
     is_tall = matrix.shape[0] > matrix.shape[1]
     return np.linalg.qr(matrix, mode="r") if is_tall and is_host(matrix) else matrix

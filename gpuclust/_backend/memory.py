@@ -1,4 +1,4 @@
-"""Refusing a job that cannot fit, before it allocates."""
+"""Measuring free memory, so that a call that cannot fit is refused before it allocates."""
 
 import sys
 from collections.abc import Iterator
@@ -12,11 +12,16 @@ from gpuclust._backend import gpu
 from gpuclust._backend.arrays import Array
 from gpuclust.exceptions import JobTooLargeError
 
-_NOT_WORTH_ASKING = 1 << 26
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# Smaller allocations go unchecked, as measuring free memory would take longer than they do.
+_MIN_CHECKED_BYTES = 1 << 26
+
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 class _CgroupFiles(NamedTuple):
+    """Where one version of Linux's control groups keeps its figures on memory."""
+
     mount: str
     limit: str
     usage: str
@@ -33,7 +38,7 @@ _CGROUP_V2 = _CgroupFiles("", "memory.max", "memory.current", ("active_file", "i
 
 
 def free_host_bytes() -> int:
-    """What this process can still allocate, within its container's limit and its ulimits."""
+    """Return the bytes that this process can still allocate, within its container and ulimits."""
     free = psutil.virtual_memory().available
     if sys.platform == "linux":
         free = min([free, *_free_under_ulimits(), *_free_in_cgroups()])
@@ -41,8 +46,11 @@ def free_host_bytes() -> int:
 
 
 def require_memory(n_bytes: int, like: Array, what: str, advice: str) -> None:
-    """Raise unless ``n_bytes`` are free on the device of ``like``."""
-    if n_bytes < _NOT_WORTH_ASKING:
+    """Raise `JobTooLargeError` unless ``n_bytes`` are free on the device of ``like``.
+
+    The message begins with ``what`` needs them, and ends with the ``advice``.
+    """
+    if n_bytes < _MIN_CHECKED_BYTES:
         return
     on_gpu = compat.is_cupy_array(like)
     free = gpu.free_bytes(like.device) if on_gpu else free_host_bytes()
@@ -54,7 +62,7 @@ def require_memory(n_bytes: int, like: Array, what: str, advice: str) -> None:
 
 
 def _free_under_ulimits() -> Iterator[int]:
-    """``ulimit -v`` and ``ulimit -d``."""
+    """Yield the bytes left under ``ulimit -v`` and under ``ulimit -d``, where they are set."""
     process = psutil.Process()
     for resource, usage in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
         limit, _ = process.rlimit(resource)
@@ -63,7 +71,10 @@ def _free_under_ulimits() -> Iterator[int]:
 
 
 def _free_in_cgroups() -> Iterator[int]:
-    """The limit of every ancestor applies too. A container may see its own group as the root."""
+    """Yield the bytes left under the limit of this process's control group and each ancestor.
+
+    A container may see its own group as the root.
+    """
     for line in _lines(_OWN_CGROUPS):
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -78,6 +89,7 @@ def _free_in_cgroups() -> Iterator[int]:
 
 
 def _unreclaimable_bytes(folder: Path, files: _CgroupFiles) -> int:
+    """Return the memory that the control group in this folder uses, less its page cache."""
     usage = sum(map(int, _lines(folder / files.usage)))
     entries = map(str.split, _lines(folder / "memory.stat"))
     page_cache = sum(int(size) for name, size in entries if name in files.page_cache)
@@ -85,7 +97,7 @@ def _unreclaimable_bytes(folder: Path, files: _CgroupFiles) -> int:
 
 
 def _lines(path: Path) -> list[str]:
-    """No lines if the file is absent or unreadable, as in many sandboxes."""
+    """Return the file's lines, or none if it is absent or unreadable, as in many sandboxes."""
     try:
         return path.read_text(errors="surrogateescape").splitlines()
     except OSError:

@@ -1,4 +1,4 @@
-"""An origin and a unit in which low-precision copies of the rows keep their digits."""
+"""The centring and scale in which low-precision copies of the samples keep their digits."""
 
 import math
 from typing import NamedTuple
@@ -9,17 +9,19 @@ from gpuclust._backend import Array, central_point, spaced_rows, to_host
 
 
 class Frame(NamedTuple):
-    """Points are screened as ``(x - origin) * scale``. A poor frame costs time, never accuracy."""
+    """Filters work on ``(x - origin) * scale``. A poor choice costs time, never accuracy."""
 
-    origin: Array  # on the host
-    scale: float  # a power of two
+    origin: Array  # (n_features,), on the host
+    scale: float  # a power of two, so that scaling is exact
 
     @classmethod
     def of(cls, X: Array) -> "Frame":
-        sample = to_host(spaced_rows(X))
-        origin = central_point(sample)
-        reaches = np.sort(np.abs(sample.astype(np.float64) - origin).max(axis=1))
-        reaches = reaches[reaches > 0]
-        exponent = math.frexp(reaches[len(reaches) // 2])[1] if len(reaches) else 0
-        most = np.finfo(sample.dtype).maxexp - 2
-        return cls(origin, 2.0 ** -max(-most, min(exponent, most)))
+        """Return an origin amid X, and a scale that takes the median deviation to about 1."""
+        subsample = to_host(spaced_rows(X))
+        origin = central_point(subsample)
+        deviations = np.sort(np.abs(subsample.astype(np.float64) - origin).max(axis=1))
+        deviations = deviations[deviations > 0]
+        exponent = math.frexp(deviations[len(deviations) // 2])[1] if len(deviations) else 0
+        max_exponent = np.finfo(subsample.dtype).maxexp - 2  # the scale must fit the dtype
+        exponent = max(-max_exponent, min(exponent, max_exponent))
+        return cls(origin, 2.0**-exponent)

@@ -1,7 +1,7 @@
-"""Squared distances as |x|^2 - 2 x.y + |y|^2, with the means to catch and mend its errors.
+"""Squared distances from differences, for the entries on which the expansion fails.
 
-The expansion is one matrix product, which is why the portable forms use it. It cancels when two
-points are close to each other and far from the origin.
+The portable forms use the expansion |x|^2 - 2 x.y + |y|^2, because it is one matrix product. It
+cancels when two points are close to each other and far from the origin.
 """
 
 from collections.abc import Callable
@@ -9,35 +9,38 @@ from typing import Any
 
 from gpuclust._backend import Array, as_float64, chunks, namespace, squared_norms
 
-_TINY_TABLE = 1 << 14
+# These change results, though only by rounding.
+_MAX_TINY_DIFFERENCES = 1 << 14  # so few cost less than preparing the expansion
 
 
 def is_tiny(X: Array, Y: Array) -> bool:
-    """Whether taking all differences costs less than preparing the expansion."""
-    return bool(X.shape[0] * Y.shape[0] * X.shape[1] <= _TINY_TABLE)
+    """Return whether taking all differences costs less than preparing the expansion."""
+    return bool(X.shape[0] * Y.shape[0] * X.shape[1] <= _MAX_TINY_DIFFERENCES)
 
 
-def all_exact_squares(X: Array, Y: Array) -> Array:
-    """The float64 table of squared distances, from differences. Takes n x m x d memory."""
-    gaps = as_float64(X)[:, None, :] - as_float64(Y)[None, :, :]
-    return squared_norms(gaps)
+def exact_square_table(X: Array, Y: Array) -> Array:
+    """Return the float64 (len(X), len(Y)) squared distances. All differences are held at once."""
+    differences = as_float64(X)[:, None, :] - as_float64(Y)[None, :, :]
+    return squared_norms(differences)
 
 
-def exact_squares(X: Array, Y: Array, wanted: Array) -> Array:
-    """``all_exact_squares(X, Y)[wanted]``, without computing the other entries."""
-    return of_pairs(
-        lambda x, y: squared_norms(as_float64(x) - y), X, Y, wanted, namespace(X).float64
-    )
+def exact_squares(X: Array, Y: Array, mask: Array) -> Array:
+    """Return ``exact_square_table(X, Y)[mask]``, without computing the other entries."""
+    return of_pairs(lambda x, y: squared_norms(as_float64(x) - y), X, Y, mask, namespace(X).float64)
 
 
 def of_pairs(
-    function: Callable[[Array, Array], Array], X: Array, Y: Array, wanted: Array, dtype: Any
+    function: Callable[[Array, Array], Array], X: Array, Y: Array, mask: Array, dtype: Any
 ) -> Array:
-    """``function`` of the row of X and the row of Y, for each ``wanted`` entry of their table."""
+    """Return ``function(X[i], Y[j])`` for each true ``mask[i, j]``, in row-major order.
+
+    The function takes two arrays of equally many rows, and returns one value for each pair.
+    """
     xp = namespace(X)
-    cells = xp.nonzero(xp.reshape(wanted, (-1,)))[0]  # much faster than in two dimensions
-    rows, columns = cells // Y.shape[0], cells % Y.shape[0]
-    values = xp.empty(rows.shape, dtype=dtype, device=X.device)
-    for part in chunks(rows.shape[0], X.shape[1], X):
-        values[part] = function(xp.take(X, rows[part], axis=0), xp.take(Y, columns[part], axis=0))
+    flat_indexes = xp.nonzero(xp.reshape(mask, (-1,)))[0]  # much faster than in two dimensions
+    i = flat_indexes // Y.shape[0]
+    j = flat_indexes % Y.shape[0]
+    values = xp.empty(i.shape, dtype=dtype, device=X.device)
+    for chunk in chunks(i.shape[0], X.shape[1], X):
+        values[chunk] = function(xp.take(X, i[chunk], axis=0), xp.take(Y, j[chunk], axis=0))
     return values

@@ -1,69 +1,83 @@
-"""The nearest centre to each row.
+"""The nearest centre to each sample.
 
-"Nearest" means the least float64 sum of squared differences, and the lowest index among equals.
-Every form screens in lower precision with a bound on its error, and recomputes from differences
-whatever that bound leaves in doubt, so all forms give the same labels.
+"Nearest" means the smallest float64 sum of squared differences, and the lowest index among equals.
+Every form is a filter and a refinement: it ranks the centres in lower precision with a bound on
+the error, and recomputes from differences whatever that leaves ambiguous. So all forms give the
+same labels.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 from gpuclust._backend import Array, central_point, chunks, namespace, squared_norms
 from gpuclust._kernels import cpu, gpu
+from gpuclust._kernels.caches import NearestCache
 from gpuclust._ops.dispatch import operation, pair_work
-from gpuclust._ops.expansion import all_exact_squares, exact_squares, is_tiny
+from gpuclust._ops.expansion import exact_square_table, exact_squares, is_tiny
+
+__all__ = ["NearestCache", "nearest"]
 
 
 def _trial(form: Callable[..., Array], X: Array) -> Array:
-    """Twin and triplet centres put their rows through the rechecks; then the centres move."""
-    xp, memory = namespace(X), dict[str, Any]()
+    """Return labels for repeated centres, which need refining, before and after they move."""
+    xp = namespace(X)
+    cache = NearestCache()
     centres = xp.concat([X[:70, :], X[:20, :], X[:5, :]])
-    return xp.stack([form(X, centres + move, memory) for move in (0.0, 0.02)])
+    return xp.stack([form(X, centres + shift, cache) for shift in (0.0, 0.02)])
 
 
 @operation(
     cpu=lambda: cpu.nearest.nearest,
     gpu=lambda: gpu.nearest.nearest,
-    work=lambda X, centres, memory=None: pair_work(X.shape[0], *centres.shape),
+    work=lambda X, centres, cache=None: pair_work(X.shape[0], *centres.shape),
     trial=_trial,
 )
-def nearest(X: Array, centres: Array, memory: dict[str, Any] | None = None) -> Array:
-    """For each row of X (n, d), the int32 index of the nearest row of ``centres`` (k, d).
+def nearest(X: Array, centres: Array, cache: NearestCache | None = None) -> Array:
+    """Return the int32 index of the nearest centre to each sample, shape (n_samples,).
 
-    Calls on the same X may share a ``memory``, at first empty. That changes only their speed,
-    as long as the labels that they give are not written to.
+    X is (n_samples, n_features) and ``centres`` is (n_clusters, n_features). Calls on the same X
+    may share a ``cache``. That changes only their speed, provided that nothing writes to the labels
+    that they return.
     """
     xp = namespace(X)
     if is_tiny(X, centres):
-        return xp.astype(xp.argmin(all_exact_squares(X, centres), axis=1), xp.int32)
+        return xp.astype(xp.argmin(exact_square_table(X, centres), axis=1), xp.int32)
 
+    n_samples, n_features = X.shape
+    n_clusters = centres.shape[0]
     limits = xp.finfo(X.dtype)
-    rounding = (X.shape[1] + 8) * float(limits.eps)  # bounds the error over |x|^2 + |c|^2
-    origin = central_point(centres)
-    columns = centres - origin
-    column_norms = squared_norms(columns)
-    columns = -2 * columns.T
+    # The expansion is off by at most this fraction of |x|^2 + |c|^2, plus what underflows.
+    relative_error = (n_features + 8) * float(limits.eps)
+    underflow_error = limits.smallest_normal / limits.eps
 
-    labels = xp.empty(X.shape[0], dtype=xp.int32, device=X.device)
-    for part in chunks(X.shape[0], max(centres.shape), X):
-        rows = X[part, :] - origin
-        lowest = rows @ columns
-        lowest += (1 - rounding) * column_norms
-        best = xp.argmin(lowest, axis=1)
-        slack = 2 * rounding * (squared_norms(rows) + xp.take(column_norms, best))
-        reach = xp.take_along_axis(lowest, best[:, None], axis=1)
-        reach += slack[:, None] + limits.smallest_normal / limits.eps
+    origin = central_point(centres)
+    centred = centres - origin
+    centre_norms = squared_norms(centred)
+    minus_twice_centred = -2 * centred.T
+
+    labels = xp.empty(n_samples, dtype=xp.int32, device=X.device)
+    for chunk in chunks(n_samples, max(n_clusters, n_features), X):
+        # Filter: rank by a lower bound on |c|^2 - 2 x.c.
+        samples = X[chunk, :] - origin
+        scores = samples @ minus_twice_centred
+        scores += (1 - relative_error) * centre_norms
+        best = xp.argmin(scores, axis=1)
+
+        error = 2 * relative_error * (squared_norms(samples) + xp.take(centre_norms, best))
+        threshold = xp.take_along_axis(scores, best[:, None], axis=1)
+        threshold += error[:, None] + underflow_error
         # Written so that the NaN and infinities of an overflow rule nothing out.
-        ruled_out = lowest > xp.where(xp.isfinite(reach), reach, xp.inf)
-        doubtful = xp.count_nonzero(ruled_out, axis=1) < centres.shape[0] - 1
-        if xp.any(doubtful):
-            best[doubtful] = _settle(X[part, :][doubtful], centres, ~ruled_out[doubtful])
-        labels[part] = xp.astype(best, xp.int32)
+        ruled_out = scores > xp.where(xp.isfinite(threshold), threshold, xp.inf)
+
+        ambiguous = xp.count_nonzero(ruled_out, axis=1) < n_clusters - 1
+        if xp.any(ambiguous):
+            best[ambiguous] = _refine(X[chunk, :][ambiguous], centres, ~ruled_out[ambiguous])
+        labels[chunk] = xp.astype(best, xp.int32)
     return labels
 
 
-def _settle(X: Array, centres: Array, candidates: Array) -> Array:
+def _refine(X: Array, centres: Array, candidates: Array) -> Array:
+    """Return each sample's nearest centre among the boolean (n_samples, n_clusters) candidates."""
     xp = namespace(X)
-    squares = xp.full(candidates.shape, xp.inf, dtype=xp.float64, device=X.device)
-    squares[candidates] = exact_squares(X, centres, candidates)
-    return xp.argmin(squares, axis=1)
+    squared_distances = xp.full(candidates.shape, xp.inf, dtype=xp.float64, device=X.device)
+    squared_distances[candidates] = exact_squares(X, centres, candidates)
+    return xp.argmin(squared_distances, axis=1)

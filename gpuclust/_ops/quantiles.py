@@ -1,13 +1,14 @@
-"""Turning uniform draws from the host into weighted draws on any device."""
+"""Inverse transform sampling: from uniform draws on the host to weighted draws on any device."""
 
 from gpuclust._backend import Array, constant, namespace
 
 
-def pick(chances: Array, shares: Array) -> Array:
-    """Where the running sum of ``chances`` reaches ``shares``, in (0, 1], of its total.
+def pick(weights: Array, fractions: Array) -> Array:
+    """Return the indexes at which the cumulative weight reaches ``fractions`` of its total.
 
-    An entry of no chance is never picked, unless all are.
+    The fractions are on the host and in (0, 1]. An entry of weight 0 is never picked, unless all
+    weights are 0.
     """
-    xp = namespace(chances)
-    running = xp.cumulative_sum(chances)
-    return xp.searchsorted(running, constant(shares, chances) * running[-1])
+    xp = namespace(weights)
+    cumulative = xp.cumulative_sum(weights)
+    return xp.searchsorted(cumulative, constant(fractions, weights) * cumulative[-1])

@@ -59,65 +59,71 @@ SHAPES = {
     "sparse_product": {"V": "n_others, n_vectors", "matrix": "n_samples, n_others"},
 }
 
-_REMEMBERED_CALLS = 256  # a fit repeats a few combinations of shapes
-_SHAPE, _OTHERWISE = repeat("shape"), repeat(None)
+# These change only speed.
+_N_CACHED_CHECKS = 256  # a fit repeats a few combinations of shapes
+
+# With these, ``map(getattr, args, ...)`` gives the shape of each argument, or None if it has none.
+_ATTRIBUTE = repeat("shape")
+_DEFAULT = repeat(None)
 
 
 def shape_guard(function: Callable[..., Any], patterns: dict[str, str]) -> Callable[..., None]:
-    """Build ``guard(args, kwargs)``, which raises ValueError unless they fit the patterns.
+    """Return ``guard(args, kwargs)``, which raises ValueError unless they fit the patterns.
 
     A key of ``patterns`` names an argument of the function, or a field of its one named tuple.
     """
     names = list(inspect.signature(function).parameters)
     fields = [key for key in patterns if "." in key]
     if fields:
-        (owner,) = {names.index(field.partition(".")[0]) for field in fields}
+        (tuple_position,) = {names.index(field.partition(".")[0]) for field in fields}
         read_fields = attrgetter(*(field.partition(".")[2] for field in fields))
 
-    @lru_cache(_REMEMBERED_CALLS)
+    @lru_cache(_N_CACHED_CHECKS)
     def check(*shapes: Shape | None) -> None:
-        found = dict(zip(fields + names, shapes, strict=False))
-        _require(patterns, {key: found.get(key) for key in patterns})
+        shape_of = dict(zip(fields + names, shapes, strict=False))
+        _check_shapes(patterns, {key: shape_of.get(key) for key in patterns})
 
     def guard(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if kwargs:
             args += tuple(map(kwargs.get, names[len(args) :]))
         if fields:
-            args = read_fields(args[owner]) + args
-        check(*map(getattr, args, _SHAPE, _OTHERWISE))  # a loop in Python would take twice as long
+            args = read_fields(args[tuple_position]) + args
+        check(*map(getattr, args, _ATTRIBUTE, _DEFAULT))  # a comprehension takes twice as long
 
     return guard
 
 
 def require_shapes(**arrays: tuple[Any, str]) -> None:
-    """The same check for a loop that is no operation, from ``name=(array, pattern)``."""
+    """Check the arrays of a loop that is no operation, each given as ``name=(array, pattern)``."""
     patterns = {name: pattern for name, (_, pattern) in arrays.items()}
-    _require(patterns, {name: array.shape for name, (array, _) in arrays.items()})
+    shapes = {name: array.shape for name, (array, _) in arrays.items()}
+    _check_shapes(patterns, shapes)
 
 
-def _require(patterns: dict[str, str], shapes: dict[str, Shape | None]) -> None:
-    lengths: dict[str, int] = {}
+def _check_shapes(patterns: dict[str, str], shapes: dict[str, Shape | None]) -> None:
+    """Raise ValueError unless each shape that is not None fits the pattern of the same name."""
+    axis_lengths: dict[str, int] = {}
     given = {name: shape for name, shape in shapes.items() if shape is not None}
     for name, shape in given.items():
         options = [option.split(", ") for option in patterns[name].split(" or ")]
-        if not any(_fits(shape, axes, lengths) for axes in options):
-            wanted = " or ".join(f"({', '.join(axes)})" for axes in options)
+        if not any(_match_axes(shape, axes, axis_lengths) for axes in options):
+            expected = " or ".join(f"({', '.join(axes)})" for axes in options)
             found = ", ".join(f"{other} {given[other]}" for other in given)
             raise ValueError(
-                f"The shape of {name} is {shape}, but must be {wanted}. The shapes are: {found}. "
+                f"The shape of {name} is {shape}, but must be {expected}. The shapes are: {found}. "
                 "If a model's attributes were set by hand, they must fit X and each other."
             )
-    if lengths.get("n_clusters") == 0:
+    if axis_lengths.get("n_clusters") == 0:
         raise ValueError(f"There must be at least one cluster, but the shapes are {given}.")
 
 
-def _fits(shape: Shape, axes: list[str], lengths: dict[str, int]) -> bool:
-    """Notes the ``lengths`` of the axes that it is the first to meet."""
+def _match_axes(shape: Shape, axes: list[str], axis_lengths: dict[str, int]) -> bool:
+    """Return whether the shape agrees with the known ``axis_lengths``, and add new axes to them."""
     if len(shape) != len(axes):
         return False
     for axis, length in zip(axes, shape, strict=True):
         name, _, extra = axis.partition(" + ")
         length -= int(extra or 0)
-        if lengths.setdefault(name, length) != length:
+        if axis_lengths.setdefault(name, length) != length:
             return False
     return True

@@ -1,4 +1,4 @@
-"""Which jobs ``backend="auto"`` sends to a GPU. No rows exist: each call stops at the choice."""
+"""Which calls ``backend="auto"`` sends to a GPU. No rows exist: each call stops at the choice."""
 
 from types import SimpleNamespace
 
@@ -14,15 +14,17 @@ GAMING_CARD = {"MultiProcessorCount": 46, "SingleToDoublePrecisionPerfRatio": 64
 
 
 class Chosen(Exception):
-    pass
+    """Ends a call as soon as its device is chosen. Its argument is whether that is a GPU."""
 
 
 @pytest.fixture
-def moves(monkeypatch):
+def goes_to_gpu(monkeypatch):
+    """Return a function that tells whether a call on an X of some shape would go to a GPU."""
+
     def stop_at_the_choice(*args, **options):
         raise Chosen(placement.place(*args, **options).xp is not np)
 
-    def moves(call, shape, dtype="float32", card=H100, threads=16, free=2**36, triton=True):
+    def goes_to_gpu(call, shape, dtype="float32", card=H100, threads=16, free=2**36, triton=True):
         device = SimpleNamespace(attributes=card)
         monkeypatch.setattr(gpu, "current", lambda: (SimpleNamespace(__name__="cupy"), device))
         monkeypatch.setattr(gpu, "free_bytes", lambda device: free)
@@ -32,19 +34,19 @@ def moves(monkeypatch):
             call(np.broadcast_to(np.zeros((), dtype), shape))
         return choice.value.args[0]
 
-    monkeypatch.setattr(gpu, "obstacle", lambda: None)
+    monkeypatch.setattr(gpu, "why_unavailable", lambda: None)
     monkeypatch.setattr("gpuclust._core.context.as_table", lambda X: X)
     monkeypatch.setattr("gpuclust._data.sources.free_host_bytes", lambda: 2**60)
-    for module in ("_job", "_rows.sources"):
+    for module in ("_core.context", "_data.sources"):
         monkeypatch.setattr(f"gpuclust.{module}.place", stop_at_the_choice)
-    return moves
+    return goes_to_gpu
 
 
 def rbf_spectral(X):
     gpuclust.SpectralClustering(affinity="rbf").fit(X)
 
 
-@pytest.mark.parametrize("width", [2, 3, 32])
+@pytest.mark.parametrize("n_features", [2, 3, 32])
 @pytest.mark.parametrize(
     "call",
     [
@@ -55,8 +57,8 @@ def rbf_spectral(X):
         gpuclust.SpectralClustering(affinity="nearest_neighbors").fit,
     ],
 )
-def test_jobs_that_the_tree_serves_stay(moves, call, width):
-    assert not moves(call, (10_000_000, width), threads=1)
+def test_calls_that_the_tree_serves_stay(goes_to_gpu, call, n_features):
+    assert not goes_to_gpu(call, (10_000_000, n_features), threads=1)
 
 
 @pytest.mark.parametrize(
@@ -71,8 +73,8 @@ def test_jobs_that_the_tree_serves_stay(moves, call, width):
         (lambda X: metrics.silhouette_score(X, None, metric="precomputed"), (30_000, 30_000)),
     ],
 )
-def test_jobs_that_cannot_repay_the_trip_stay(moves, call, shape):
-    assert not moves(call, shape)
+def test_calls_that_cannot_repay_the_transfers_stay(goes_to_gpu, call, shape):
+    assert not goes_to_gpu(call, shape)
 
 
 @pytest.mark.parametrize(
@@ -85,24 +87,24 @@ def test_jobs_that_cannot_repay_the_trip_stay(moves, call, shape):
         (gpuclust.linkage, (1_000_000, 768), "float32"),
     ],
 )
-def test_heavy_jobs_move(moves, call, shape, dtype):
-    assert moves(call, shape, dtype, threads=2)
+def test_heavy_calls_move(goes_to_gpu, call, shape, dtype):
+    assert goes_to_gpu(call, shape, dtype, threads=2)
 
 
-def test_the_card_and_the_cores_count(moves):
-    job = rbf_spectral, (200_000, 32), "float64"
-    assert moves(*job, threads=4)
-    assert not moves(*job, threads=128)
-    assert not moves(*job, threads=4, card=GAMING_CARD)
-    assert not moves(*job, threads=4, triton=False)
+def test_the_card_and_the_cores_count(goes_to_gpu):
+    case = rbf_spectral, (200_000, 32), "float64"
+    assert goes_to_gpu(*case, threads=4)
+    assert not goes_to_gpu(*case, threads=128)
+    assert not goes_to_gpu(*case, threads=4, card=GAMING_CARD)
+    assert not goes_to_gpu(*case, threads=4, triton=False)
 
 
-def test_streaming_pays_for_an_upload_in_every_pass(moves):
-    job = gpuclust.KMeans(1024).fit, (10_000_000, 128)
-    assert moves(*job, threads=4)
-    assert not moves(*job, threads=4, free=2**30)
+def test_streaming_pays_for_an_upload_in_every_pass(goes_to_gpu):
+    case = gpuclust.KMeans(1024).fit, (10_000_000, 128)
+    assert goes_to_gpu(*case, threads=4)
+    assert not goes_to_gpu(*case, threads=4, free=2**30)
 
 
-def test_a_small_job_does_not_import_cupy(moves, monkeypatch):
-    monkeypatch.setattr(gpu, "obstacle", lambda: pytest.fail("it looked for a GPU"))
-    assert not moves(gpuclust.KMeans(50).fit, (100_000, 32), threads=1)
+def test_a_small_call_does_not_import_cupy(goes_to_gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "why_unavailable", lambda: pytest.fail("it looked for a GPU"))
+    assert not goes_to_gpu(gpuclust.KMeans(50).fit, (100_000, 32), threads=1)

@@ -16,6 +16,7 @@ from tests.support import hard_table
 
 
 def blas_threads():
+    """Return the set of the thread limits of all BLAS libraries."""
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
@@ -48,11 +49,13 @@ def limited_by_another_thread():
 
 
 def test_a_fit_limits_blas_only_around_its_own_algebra(monkeypatch):
-    X, before, seen = hard_table("plain", (500, 20), np.float64), blas_threads(), {}
+    X = hard_table("plain", (500, 20), np.float64)
+    before = blas_threads()
+    seen = {}
 
-    def start(X, count, random_state):
+    def start(X, n_clusters, random_state):
         seen["in the user's function"] = blas_threads()
-        return X[:count]
+        return X[:n_clusters]
 
     def cholesky(matrices):
         seen["in a factorisation"] = blas_threads()
@@ -65,7 +68,8 @@ def test_a_fit_limits_blas_only_around_its_own_algebra(monkeypatch):
 
 
 def test_the_limit_lasts_until_the_last_of_two_users_ends():
-    n_kernel_threads, outlasting = thread_count(), serial_blas()
+    n_kernel_threads = thread_count()
+    outlasting = serial_blas()
     with limited_by_another_thread():
         outlasting.__enter__()
     assert (blas_threads(), thread_count()) == ({1}, n_kernel_threads)

@@ -74,6 +74,7 @@ FUNCTIONS = {
     ]
 )
 def move(request, monkeypatch):
+    """Return a function that puts a NumPy array where the caller is taken to keep it."""
     if gpu.why_unavailable():
         pytest.skip(gpu.why_unavailable())
     import cupy
@@ -83,7 +84,7 @@ def move(request, monkeypatch):
         return cupy.asarray
     monkeypatch.setattr(gpu, "has_triton", lambda: False)
     if request.param == "streamed":
-        monkeypatch.setattr(staging, "block_bytes", lambda site: 1500)
+        monkeypatch.setattr(staging, "block_bytes", lambda device: 1500)
         monkeypatch.setattr("gpuclust._data.sources.MOST_RESIDENT_FILE_BYTES", 0)
         return lambda rows: rows.view(np.memmap)
     last = Device(gpu.current()[0], cupy.cuda.Device(len(gpu.describe()) - 1))
@@ -102,6 +103,7 @@ def assert_same(got, want, given):
 
 
 def everything_from(estimator, rows, backend):
+    """Fit a copy of the estimator, and return the results of all its methods."""
     model = type(estimator)(**estimator.get_params() | {"backend": backend}).fit(rows, TRUTH)
     found = [getattr(model, name)(rows) for name in ON_ROWS if hasattr(model, name)]
     found += [
@@ -109,26 +111,31 @@ def everything_from(estimator, rows, backend):
         for name in ("u_matrix", "get_precision", "sample")
         if hasattr(model, name)
     ]
-    found += [model.score(rows, TRUTH)] if hasattr(model, "score") else []
-    found += [model.inverse_transform(found[0])] if hasattr(model, "inverse_transform") else []
-    found += [model.cut(2)] if hasattr(model, "cut") else []
+    if hasattr(model, "score"):
+        found.append(model.score(rows, TRUTH))
+    if hasattr(model, "inverse_transform"):
+        found.append(model.inverse_transform(found[0]))
+    if hasattr(model, "cut"):
+        found.append(model.cut(2))
     return [*found, getattr(model, "labels_", 0)]
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda model: type(model).__name__)
 def test_estimators(move, estimator):
     rows = np.float32(X > 20.5) if isinstance(estimator, gpuclust.BernoulliMixture) else X
-    want, given = everything_from(estimator, rows, "numpy"), move(rows)
+    want = everything_from(estimator, rows, "numpy")
+    given = move(rows)
     assert_same(everything_from(estimator, given, "cupy"), want, given)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions(move, name):
-    want, given = FUNCTIONS[name](X, backend="numpy"), move(X)
+    want = FUNCTIONS[name](X, backend="numpy")
+    given = move(X)
     assert_same(FUNCTIONS[name](given, backend="cupy"), want, given)
 
 
-@pytest.mark.skipif("gpu.obstacle()", reason="needs a GPU")
+@pytest.mark.skipif("gpu.why_unavailable()", reason="needs a GPU")
 def test_the_gpu_benchmarks_run_and_agree_with_the_cpu(monkeypatch):
     monkeypatch.setattr(gpu, "has_triton", lambda: False)
     monkeypatch.setattr(runner, "race", partial(timing.race, rounds=1))

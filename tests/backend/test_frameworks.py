@@ -49,7 +49,8 @@ CALLS = {
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("call", CALLS)
 def test_results_are_those_of_float32_in_the_callers_library(form, call):
-    given, want = FORMS[form](X), CALLS[call](X)
+    given = FORMS[form](X)
+    want = CALLS[call](X)
     got = CALLS[call](given)
     assert type(got) is type(given)
     assert_allclose(host(got), want, rtol=1e-5, atol=1e-6)

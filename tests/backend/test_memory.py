@@ -15,7 +15,7 @@ MB = 10**6
 
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
-    """Lays out the files of a process's control groups."""
+    """Return a function that writes the files of a process's control groups."""
     monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
 
@@ -67,7 +67,8 @@ def test_without_a_limit_the_machine_decides(cgroups, files):
 
 @pytest.mark.parametrize(("name", "usage"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
 def test_a_ulimit_leaves_what_the_process_has_not_used(name, usage):
-    process, resource = psutil.Process(), getattr(psutil, name)
+    process = psutil.Process()
+    resource = getattr(psutil, name)
     before = process.rlimit(resource)
     process.rlimit(resource, (getattr(process.memory_info(), usage) + 200 * MB, before[1]))
     try:

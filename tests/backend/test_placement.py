@@ -1,4 +1,4 @@
-"""Where jobs run and what comes back. A second array-api-strict device stands in for a GPU."""
+"""Where calls run and what comes back. A second array-api-strict device stands in for a GPU."""
 
 from importlib.util import find_spec
 
@@ -12,12 +12,12 @@ from gpuclust._backend import Device, Workload, gpu
 from tests.support import hard_table, host
 
 X = hard_table("plain", (200, 4), np.float32)
-needs_no_gpu = pytest.mark.skipif("gpu.obstacle() is None", reason="a GPU is present")
+needs_no_gpu = pytest.mark.skipif("gpu.why_unavailable() is None", reason="a GPU is present")
 
 
 @pytest.fixture
 def stand_in_gpu(monkeypatch):
-    monkeypatch.setattr(gpu, "obstacle", lambda: None)
+    monkeypatch.setattr(gpu, "why_unavailable", lambda: None)
     monkeypatch.setattr(gpu, "current", lambda: (strict, strict.Device("device1")))
     monkeypatch.setattr(gpu, "free_bytes", lambda device: 10**5)
 
@@ -70,7 +70,7 @@ def test_strict_mode_refuses_the_fallback(monkeypatch):
         KMeans(3, backend="cupy").fit(X)
 
 
-def test_auto_moves_only_large_jobs(stand_in_gpu, monkeypatch):
+def test_auto_moves_only_large_calls(stand_in_gpu, monkeypatch):
     assert KMeans(3).fit(X).backend_ == "numpy"
     monkeypatch.setattr(Workload, "repays_a_gpu", lambda *_, **__: True)
     model = KMeans(3).fit(X)

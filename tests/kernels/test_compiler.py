@@ -13,13 +13,14 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from gpuclust import metrics
-from gpuclust._kernels.cpu import cache, compiler, distances, failure
+from gpuclust._kernels.cpu import compiler, distances, failure
 from gpuclust._ops import dispatch
 from gpuclust.exceptions import BackendFallbackWarning
 from tests.support import hard_table
 
 
 def run_python(program, *arguments, **variables):
+    """Run a program in a new interpreter with these variables set, and return what it prints."""
     done = subprocess.run(
         [sys.executable, "-c", program, *arguments],
         env=os.environ | {"GPUCLUST_STRICT": "0"} | variables,
@@ -37,7 +38,7 @@ def _doubled(x):
 
 @pytest.fixture
 def new_kernel(tmp_path, monkeypatch):
-    """Makes a kernel as a new process would find it: with nothing but the files in the cache."""
+    """Return a function that makes a kernel as a new process would, from the cache alone."""
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
     return lambda: compiler.kernel(FunctionType(_doubled.__code__, globals()))
 
@@ -57,14 +58,14 @@ DAMAGE = {
 
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_cache_is_compiled_again_and_mended(new_kernel, tmp_path, suffix, damage):
+def test_a_damaged_cache_is_compiled_again_and_repaired(new_kernel, tmp_path, suffix, damage):
     new_kernel()(1)
     (path,) = tmp_path.rglob(f"*.{suffix}")
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
     for n_hits in (0, 1):
         doubled = new_kernel()
         assert doubled(21) == 42
-        assert doubled.stats.cache_hits.total() == n_hits
+        assert doubled.__wrapped__.stats.cache_hits.total() == n_hits
 
 
 def test_code_filed_under_another_signature_is_not_run(new_kernel, tmp_path):
@@ -74,7 +75,7 @@ def test_code_filed_under_another_signature_is_not_run(new_kernel, tmp_path):
     for_floats.write_bytes(for_integers.read_bytes())
     doubled = new_kernel()
     assert doubled(0.25) == 0.5
-    assert not doubled.stats.cache_hits
+    assert not doubled.__wrapped__.stats.cache_hits
 
 
 def test_a_cache_that_can_be_neither_read_nor_replaced(new_kernel, tmp_path):
@@ -89,12 +90,14 @@ def test_a_full_disk(new_kernel, monkeypatch):
     def refuse(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(cache.IndexDataCacheFile, "_open_for_write", refuse)
+    monkeypatch.setattr(compiler.IndexDataCacheFile, "_open_for_write", refuse)
     assert new_kernel()(21) == 42
 
 
 @pytest.fixture
 def broken_kernel(monkeypatch):
+    """Make the kernel behind `pairwise_distances` fail to compile."""
+
     def fail(*_):
         raise RuntimeError("cannot select an instruction")
 
@@ -102,11 +105,11 @@ def broken_kernel(monkeypatch):
     monkeypatch.setattr(distances, "_fill_table", unbuilt)
     monkeypatch.setattr(Dispatcher, "compile", fail)
     monkeypatch.setattr(dispatch, "_unbuildable", set())
-    monkeypatch.setattr(failure, "_failures", itertools.count())
+    monkeypatch.setattr(failure, "_failure_counter", itertools.count())
     monkeypatch.delenv("GPUCLUST_STRICT", raising=False)
 
 
-def test_a_kernel_that_cannot_be_built_gives_way_with_one_warning(broken_kernel):
+def test_a_kernel_that_cannot_be_built_falls_back_with_one_warning(broken_kernel):
     X = hard_table("plain", (400, 3), float)
     with pytest.warns(BackendFallbackWarning, match="cannot select") as caught:
         tables = [metrics.pairwise_distances(X, backend="numpy") for _ in range(2)]
@@ -114,7 +117,7 @@ def test_a_kernel_that_cannot_be_built_gives_way_with_one_warning(broken_kernel)
     assert_allclose(tables, [cdist(X, X)] * 2)
 
 
-def test_strict_mode_refuses_to_give_way(broken_kernel, monkeypatch):
+def test_strict_mode_refuses_to_fall_back(broken_kernel, monkeypatch):
     monkeypatch.setenv("GPUCLUST_STRICT", "1")
     with pytest.raises(RuntimeError, match="GPUCLUST_STRICT"):
         metrics.pairwise_distances(hard_table("plain", (400, 3), float), backend="numpy")
@@ -125,7 +128,8 @@ import numpy as np, gpuclust as g
 from scipy.spatial.distance import pdist
 
 X = np.random.default_rng(0).normal(size=(2100, 3))
-few, common = X[:70], {"random_state": 0, "backend": "numpy"}
+few = X[:70]
+common = {"random_state": 0, "backend": "numpy"}
 results = [
     g.KMeans(8, init=X[:8], **common).fit(X).cluster_centers_,
     g.linkage(X, "single", backend="numpy"),
@@ -166,7 +170,7 @@ import numpy as np, gpuclust as g
 X = np.arange(2100.0)[:, None] ** 1.5
 assert np.allclose(g.linkage(X, backend="numpy")[:, 2], np.diff(X[:, 0]))
 assert g.KMeans(8, backend="numpy").fit(X).kernels_ == "portable"
-assert g.linkage(X[:600], "ward", backend="numpy")[-1, 3] == 600  # whose rounds stall
+assert g.linkage(X[:600], "ward", backend="numpy")[-1, 3] == 600  # few reciprocal neighbours
 g.show_config()
 """
     output = run_python(RECORDED, program)

@@ -23,6 +23,7 @@ from tests.support import hard_table
 
 
 def run_python(program, **options):
+    """Run a program in a new interpreter, and return what it prints."""
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, **options
     )
@@ -31,6 +32,7 @@ def run_python(program, **options):
 
 
 def fingerprint(X, seed=0):
+    """Return the bits of a n_clusters-means fit that ran on the Numba forms."""
     model = KMeans(12, tol=1e-2, random_state=seed, backend="numpy").fit(X)
     assert model.kernels_ == "fused"
     return model.cluster_centers_.tobytes(), model.labels_.tobytes(), model.inertia_
@@ -116,11 +118,15 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("has_home", [True, False])
 def test_an_install_that_cannot_be_written_to(tmp_path, has_home):
     """Files stand where the cache folders would, which stops root too."""
-    package, home = tmp_path / "gpuclust", tmp_path / "home"
+    package = tmp_path / "gpuclust"
+    home = tmp_path / "home"
     shutil.copytree(Path(gpuclust.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
     for module in package.rglob("__init__.py"):
         (module.parent / "__pycache__").touch()
-    (home.mkdir if has_home else home.touch)()
+    if has_home:
+        home.mkdir()
+    else:
+        home.touch()
     program = "import gpuclust as g, numpy; print(g.metrics.rbf_kernel(numpy.ones((300, 4))).sum())"
     own = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     own |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(home))
@@ -146,14 +152,14 @@ print(gpuclust.KMeans(3).fit(X).kernels_, "numba" in sys.modules)
 def test_editing_any_helper_renames_the_cached_kernels(tmp_path):
     package = tmp_path / "gpuclust"
     shutil.copytree(Path(gpuclust.__file__).parent, package, ignore=lambda *_: ["__pycache__"])
-    program = "from gpuclust._kernels.cpu.search.bounded_search import _search; print(_search.__qualname__)"
+    program = "import gpuclust._kernels.cpu.nearest as n; print(n._label_span.__qualname__)"
     before = run_python(program, cwd=tmp_path)
     with (package / "_kernels/cpu/vector/simd.py").open("a") as helper:
         helper.write("\n")
     assert run_python(program, cwd=tmp_path) != before
 
 
-def test_helpers_that_never_ran_hold_no_arrays(monkeypatch):
+def test_workers_that_never_ran_hold_no_arrays(monkeypatch):
     queued = []
     stalled = SimpleNamespace(submit=lambda work: queued.append(work) or Future())
     monkeypatch.setattr(threads, "_executor", lambda: stalled)
@@ -167,15 +173,15 @@ def test_helpers_that_never_ran_hold_no_arrays(monkeypatch):
     assert survivor() is None
 
 
-@pytest.mark.parametrize(("width", "k"), [(2, 1000), (64, 1000)])
-def test_memory_stays_far_below_a_table(width, k):
-    X = hard_table("plain", (100_000, width), np.float32)
-    model = KMeans(k, init=X[:k], tol=1e9, backend="numpy").fit(X)
+@pytest.mark.parametrize(("n_features", "n_clusters"), [(2, 1000), (64, 1000)])
+def test_memory_stays_far_below_a_table(n_features, n_clusters):
+    X = hard_table("plain", (100_000, n_features), np.float32)
+    model = KMeans(n_clusters, init=X[:n_clusters], tol=1e9, backend="numpy").fit(X)
     peak = peak_bytes(lambda: model.fit(X))
     assert peak < 2 * X.nbytes + 40 * len(X)
 
 
-def test_rows_times_centres_beyond_int32():
+def test_samples_times_centres_beyond_int32():
     centres = np.indices((182, 181), np.float32).reshape(2, -1).T
     X = np.tile(centres, (2, 1))
     assert len(X) * len(centres) > 2**31

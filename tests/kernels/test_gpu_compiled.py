@@ -30,10 +30,16 @@ from tests.support import assignment_rule  # noqa: E402
 
 pytestmark = pytest.mark.compiles
 CONSUMER_SHARED_BYTES = 99 * 1024
-MOST_SPILLED_BYTES = 96
+MAX_SPILLED_BYTES = 96
 REGISTERS_IN_A_MULTIPROCESSOR = 65536
-# The most registers in a block, as how many blocks must fit on a multiprocessor. All others: 2.
-LEAST_BLOCKS = {"screen": 1, "_add_moments": 4, "_refine": 4, "_add_rows": 3, "loosen": 4}
+# A limit on registers: how many blocks must fit on a multiprocessor. For other kernels it is 2.
+MIN_BLOCKS = {
+    "filter_in_float16": 1,
+    "_add_moments": 4,
+    "_refine": 4,
+    "_accumulate": 3,
+    "loosen_bounds": 4,
+}
 
 
 class MockFunction:
@@ -51,14 +57,15 @@ class MockFunction:
 
 @pytest.fixture(params=[80, 90], ids="sm_{}".format)
 def binaries(request, monkeypatch):
-    """The kernels launched during a test, by name."""
+    """Yield a live view of the binaries that a test launches."""
     cupy = SimpleNamespace(
         cuda=SimpleNamespace(
             Device=lambda: SimpleNamespace(id=-1, compute_capability=request.param)
         ),
         RawModule=lambda path: SimpleNamespace(get_function=lambda name: MockFunction(path)),
     )
-    built, launch = {}, launcher.launch
+    built = {}
+    launch = launcher.launch
 
     def on_device(value):
         if not isinstance(value, np.ndarray):
@@ -85,18 +92,20 @@ def binaries(request, monkeypatch):
 
 
 def dump(binary, option):
+    """Return what cuobjdump prints about a binary."""
     command = [triton.knobs.nvidia.cuobjdump.path, option, binary.path]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def assert_sound(binaries, count, on_tensor_cores=()):
-    assert len(binaries) == count
+def assert_sound(binaries, n_binaries, on_tensor_cores=()):
+    """Assert the number of binaries, their use of resources, and which use tensor cores."""
+    assert len(binaries) == n_binaries
     for binary in binaries:
         usage = dump(binary, "-res-usage")
         registers = int(re.search(r"REG:(\d+)", usage)[1]) * binary.threads
         blocks = REGISTERS_IN_A_MULTIPROCESSOR // registers
-        assert blocks >= LEAST_BLOCKS.get(binary.name, 2), binary.name
-        assert int(re.search(r"STACK:(\d+)", usage)[1]) <= MOST_SPILLED_BYTES, binary.name
+        assert blocks >= MIN_BLOCKS.get(binary.name, 2), binary.name
+        assert int(re.search(r"STACK:(\d+)", usage)[1]) <= MAX_SPILLED_BYTES, binary.name
         assert binary.shared_bytes <= CONSUMER_SHARED_BYTES, binary.name
         assert not re.search(r"\b(atom|red)\.[\w.]*\.f(16|32|64)", binary.ptx), "a float atomic"
         if binary.name in on_tensor_cores:
@@ -111,14 +120,16 @@ def X(request, dtype):
 
 def test_nearest(binaries, X):
     nearest.nearest(X, X[:9])
-    is_wide = X.shape[1] > 8
-    assert_sound(binaries, 4 + is_wide, on_tensor_cores=["screen"] * is_wide)
+    if X.shape[1] > 8:
+        assert_sound(binaries, 5, on_tensor_cores=["filter_in_float16"])
+    else:
+        assert_sound(binaries, 4)
 
 
 @pytest.mark.parametrize(
     "metric", [Metric(finish="decay"), Metric("power", p=3), Metric("unequal")]
 )
-def test_other_gauges_and_reductions(binaries, metric, dtype):
+def test_other_metrics_and_reductions(binaries, metric, dtype):
     X = np.ones((300, 37), dtype)
     distances.distances(X, X[:9], metric)
     kernel_apply.kernel_apply(X, X[:9], X[:9], metric)
@@ -126,20 +137,21 @@ def test_other_gauges_and_reductions(binaries, metric, dtype):
     assert_sound(binaries, 3, on_tensor_cores=["_multiply"])
 
 
-@pytest.mark.parametrize("count", [1, 10, 64])
-def test_neighbours(binaries, count, dtype):
-    neighbours.neighbours(np.ones((300, 37), dtype), np.arange(9), count, Rules())
-    assert_sound(binaries, 1 + (dtype == np.float64), on_tensor_cores=["_search"])
+@pytest.mark.parametrize("n_neighbors", [1, 10, 64])
+def test_neighbours(binaries, n_neighbors, dtype):
+    neighbours.neighbours(np.ones((300, 37), dtype), np.arange(9), n_neighbors, Rules())
+    assert_sound(binaries, 2 if dtype == np.float64 else 1, on_tensor_cores=["_search"])
 
 
 def test_distances(binaries, X):
     distances.distances(X, X[:9])
     distances.paired_squared_distances(X, X[:9], np.zeros(len(X), np.int32))
-    assert_sound(binaries, 2, on_tensor_cores=["_fill_table"] * (X.shape[1] > 8))
+    assert_sound(binaries, 2, on_tensor_cores=["_fill_table"] if X.shape[1] > 8 else [])
 
 
 def test_group_sums(binaries, X):
-    labels, anchors = np.zeros(len(X), np.int32), X[:9].astype(float)
+    labels = np.zeros(len(X), np.int32)
+    anchors = X[:9].astype(float)
     for weights in (None, np.ones(len(X))):
         for previous in (None, labels):
             group_sums.group_table(X, labels, anchors, weights, previous)
@@ -147,26 +159,26 @@ def test_group_sums(binaries, X):
 
 
 def components_for(X, full, m=None):
-    return Components(
-        X[:2], np.ones((2, *X.shape[1:] * (1 + full)), X.dtype), X[0, :2], assignment_rule(m)
-    )
+    """Return two components with full or diagonal factors, fuzzy if there is a fuzzifier m."""
+    n_features = X.shape[1]
+    factors = np.ones((2, n_features, n_features) if full else (2, n_features), X.dtype)
+    return Components(X[:2], factors, X[0, :2], assignment_rule(m))
 
 
 @pytest.mark.parametrize(("full", "m"), [(True, None), (False, 2.0)])
 def test_soft_sums(binaries, X, full, m):
-    components, kind = (
-        components_for(X, full, m),
-        SecondMoments.FULL if full else SecondMoments.NONE,
-    )
+    components = components_for(X, full, m)
+    kind = SecondMoments.FULL if full else SecondMoments.NONE
     soft_sums.soft_totals(X, components, X[:2], np.ones(len(X)) if m else None, kind)
     soft_sums.soft_findings(X, components, True)
-    assert_sound(binaries, 4, on_tensor_cores=["_score_rows", "_add_moments"] * full)
+    assert_sound(binaries, 4, on_tensor_cores=["_score_rows", "_add_moments"] if full else [])
 
 
 def test_no_warp_repeats_anothers_products(binaries):
     X = np.ones((300, 32), np.float32)
     soft_sums.soft_totals(X, components_for(X, full=True), X[:2], None, SecondMoments.FULL)
     (binary,) = (binary for binary in binaries if binary.name == "_add_moments")
-    warps, per_warp = binary.threads // 32, dump(binary, "-sass").count("HMMA.1688")
+    warps = binary.threads // 32
+    per_warp = dump(binary, "-sass").count("HMMA.1688")
     # Whitening and moments, of 32 rows, each in three products.
     assert warps * per_warp * (16 * 8 * 8) == 2 * 3 * 32**3

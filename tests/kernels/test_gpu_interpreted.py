@@ -52,19 +52,19 @@ def ledger(monkeypatch):
 
 
 @pytest.fixture
-def spoil_launches():
-    """Gives a function that puts its argument in the way of every launch, with nothing proved."""
+def corrupt_launches():
+    """Yield a function that passes every launch's arguments through its own, and forget trials."""
     from gpuclust._kernels.gpu import launcher
-    from tests.stand_in.shortcuts import nothing_proved
+    from tests.stand_in.shortcuts import no_trials_passed
 
-    def spoil_with(spoil, load=launcher.load):
-        def spoilt_load(variant):
-            return lambda programs, args: load(variant)(programs, spoil(*args))
+    def corrupt_with(corrupt, load=launcher.load):
+        def corrupted_load(variant):
+            return lambda n_programs, args: load(variant)(n_programs, corrupt(*args))
 
-        patch.setattr(launcher, "load", spoilt_load)
+        patch.setattr(launcher, "load", corrupted_load)
 
-    with nothing_proved() as patch:
-        yield spoil_with
+    with no_trials_passed() as patch:
+        yield corrupt_with
 
 
 @pytest.mark.parametrize("estimator", [KMeans, GaussianMixture])
@@ -81,7 +81,7 @@ def test_default_fits_of_the_digits_run_on_the_triton_forms(estimator, dtype, le
     close = {"rtol": 0, "atol": 1e-3 if dtype == np.float32 else 1e-10}
     if estimator is KMeans:
         assert_allclose(got.cluster_centers_, want.cluster_centers_, **close)
-        assert min(ledger["screen"], ledger["_add_rows"]) > got.n_iter_
+        assert min(ledger["filter_in_float16"], ledger["_accumulate"]) > got.n_iter_
     else:
         assert_allclose(got.means_, want.means_, **close)
         assert_allclose(got.covariances_, want.covariances_, rtol=0, atol=30 * close["atol"])
@@ -119,43 +119,43 @@ def test_large_parameters_stay_on_the_card(estimator, monkeypatch, ledger):
 
     monkeypatch.setattr(gpu, "has_triton", lambda: False)
     labels, launches = fit()
-    monkeypatch.setattr(arrays, "MOST_HOST_PARAMETERS", 0)
+    monkeypatch.setattr(arrays, "MAX_HOST_PARAMETERS", 0)
     labels_there, launches_there = fit()
     assert_array_equal(labels_there, labels)
     assert launches_there > launches
 
 
-def test_an_overrun_is_caught(spoil_launches):
-    spoil_launches(lambda *args: [a + 1 if isinstance(a, np.int64) else a for a in args])
+def test_an_overrun_is_caught(corrupt_launches):
+    corrupt_launches(lambda *args: [a + 1 if isinstance(a, np.int64) else a for a in args])
     with pytest.raises(RuntimeError, match="out of bounds"):
         _nearest_on_the_card()
 
 
-def test_a_wrong_kernel_gives_way_with_one_warning(spoil_launches, monkeypatch):
+def test_a_wrong_kernel_falls_back_with_one_warning(corrupt_launches, monkeypatch):
     monkeypatch.delenv("GPUCLUST_STRICT")
-    spoil_launches(lambda *args: [a // 2 if isinstance(a, np.int32) else a for a in args])
+    corrupt_launches(lambda *args: [a // 2 if isinstance(a, np.int32) else a for a in args])
     with pytest.warns(BackendFallbackWarning, match="nearest failed its check") as caught:
         results = [_nearest_on_the_card() for _ in range(2)]
     assert len(caught) == 1
     assert_array_equal(results, [NEAREST] * 2)
-    assert not proofs._proved
+    assert not proofs._passed
 
 
-def test_a_kernel_that_cannot_launch_gives_way(spoil_launches, monkeypatch):
+def test_a_kernel_that_cannot_launch_falls_back(corrupt_launches, monkeypatch):
     def refuse_outside_trials(*args):
         if not proofs.in_trial():
             raise OSError("too many resources requested for launch")
         return args
 
     monkeypatch.delenv("GPUCLUST_STRICT")
-    spoil_launches(refuse_outside_trials)
+    corrupt_launches(refuse_outside_trials)
     with pytest.warns(BackendFallbackWarning, match="could not run.*too many resources") as caught:
         results = [_nearest_on_the_card() for _ in range(2)]
     assert len(caught) == 1
     assert_array_equal(results, [NEAREST] * 2)
 
 
-def test_a_binary_that_had_no_trial_never_runs(spoil_launches, monkeypatch, ledger):
+def test_a_binary_that_had_no_trial_never_runs(corrupt_launches, monkeypatch, ledger):
     rows = on_card(X)
     distances(rows, rows)
     monkeypatch.setattr("gpuclust._kernels.gpu.metrics.TILE", (32, 32))
@@ -167,32 +167,44 @@ def test_a_binary_that_had_no_trial_never_runs(spoil_launches, monkeypatch, ledg
 
 @pytest.mark.parametrize("weights", [None, np.linspace(1, 2, 200)[1:]], ids=["plain", "weighted"])
 @pytest.mark.parametrize("estimator", [KMeans, GaussianMixture])
-def test_trials_cover_weights_and_alignment(spoil_launches, estimator, weights):
+def test_trials_cover_weights_and_alignment(corrupt_launches, estimator, weights):
     start = {"init" if estimator is KMeans else "means_init": X[:2]}
-    model, rows = estimator(2, tol=1e9, **start), on_card(X)[1:]
+    model = estimator(2, tol=1e9, **start)
+    rows = on_card(X)[1:]
     assert rows.data.ptr % 16
     want = model.fit(X[1:], sample_weight=weights).labels_
     assert_array_equal(model.fit(rows, sample_weight=weights).labels_.get(), want)
 
 
-@pytest.mark.parametrize("count", [64, 300])
-def test_many_neighbours(count, ledger):
+@pytest.mark.parametrize("n_neighbors", [64, 300])
+def test_many_neighbours(n_neighbors, ledger):
     rows = hard_table("plain", (310, 3), float)
-    indexes = neighbours(on_card(rows), np.arange(5), count, Rules())[0]
-    assert_array_equal(indexes, np.argsort(squares(rows[:5], rows))[:, 1 : count + 1])
-    assert bool(ledger["_search"]) == (count == 64)
+    indexes = neighbours(on_card(rows), np.arange(5), n_neighbors, Rules())[0]
+    assert_array_equal(indexes, np.argsort(squares(rows[:5], rows))[:, 1 : n_neighbors + 1])
+    assert bool(ledger["_search"]) == (n_neighbors == 64)
 
 
-def test_threads_share_one_trial(spoil_launches, monkeypatch):
-    trials, try_out, start = [], dispatch._try_out, threading.Barrier(4)
-    monkeypatch.setattr(dispatch, "_try_out", lambda *args: trials.append(0) or try_out(*args))
+def test_threads_share_one_trial(corrupt_launches, monkeypatch):
+    trials = []
+    run_trial = dispatch._run_trial
+    start = threading.Barrier(4)
+
+    def counted_trial(*args):
+        trials.append(args)
+        run_trial(*args)
+
+    def call_with_the_others(_):
+        start.wait()
+        return _nearest_on_the_card()
+
+    monkeypatch.setattr(dispatch, "_run_trial", counted_trial)
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: (start.wait(), _nearest_on_the_card())[1], range(4)))
+        results = list(pool.map(call_with_the_others, range(4)))
     assert_array_equal(results, [NEAREST] * 4)
     assert len(trials) == 1
 
 
-def test_a_trial_does_not_wait_for_numba(spoil_launches, monkeypatch):
+def test_a_trial_does_not_wait_for_numba(corrupt_launches, monkeypatch):
     from gpuclust._ops.kernel_apply import kernel_apply
 
     monkeypatch.setattr(dispatch, "COMPILE_WORTHY_WORK", 0)
@@ -202,21 +214,22 @@ def test_a_trial_does_not_wait_for_numba(spoil_launches, monkeypatch):
     assert used == {"gpu"}
 
 
-def test_running_out_of_memory_is_not_held_against_a_kernel(spoil_launches, monkeypatch):
+def test_running_out_of_memory_is_not_held_against_a_kernel(corrupt_launches, monkeypatch):
     def exhaust(*args):
         raise MemoryError
 
     monkeypatch.delenv("GPUCLUST_STRICT")
-    spoil_launches(exhaust)
+    corrupt_launches(exhaust)
     with pytest.raises(MemoryError):
         _nearest_on_the_card()
-    assert not dispatch._verdicts
+    assert not dispatch._is_build_trusted
 
 
 def test_a_step_reads_only_the_rows_that_moved(ledger):
     rows = hard_table("plain", (600, 200), np.float32)
     rows[:300] += 1
-    partition, centres = Partition(on_card(rows), None), rows[[0, -1]]
+    partition = Partition(on_card(rows), None)
+    centres = rows[[0, -1]]
     partition.sums(centres)
     ledger.clear()
     partition.sums(centres + np.float32(1e-3))
@@ -224,7 +237,7 @@ def test_a_step_reads_only_the_rows_that_moved(ledger):
 
 
 def test_a_large_upload_pins_no_copy(ledger):
-    rows = np.arange(placement._MOST_PINNED_BYTES // 4, dtype=float).reshape(4, -1).T
+    rows = np.arange(placement._MAX_PINNED_BYTES // 4, dtype=float).reshape(4, -1).T
     assert_array_equal(on_card(rows).get(), rows)
     assert (ledger["uploaded bytes"], ledger["pinned bytes"]) == (rows.nbytes, 0)
 

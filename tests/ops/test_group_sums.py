@@ -12,22 +12,24 @@ pytestmark = pytest.mark.triton
 
 
 def brute_force(X, labels, anchors, weights):
-    """The table, and the sums of magnitudes that its rounding errors are measured against."""
-    gaps = X - anchors[labels]
-    terms = weights[:, None] * np.c_[gaps, np.ones(len(X)), (gaps**2).sum(axis=1)]
-    sizes = np.c_[
-        weights[:, None] * np.sqrt((gaps**2).sum(axis=1))[:, None] + 0 * gaps, terms[:, -2:]
-    ]
-    return [
-        np.array([t[labels == j].sum(axis=0) for j in range(len(anchors))]) for t in (terms, sizes)
-    ]
+    """Return the table, and the sums of magnitudes against which its errors are measured."""
+    differences = X - anchors[labels]
+    squared_distances = (differences**2).sum(axis=1)
+    terms = weights[:, None] * np.c_[differences, np.ones(len(X)), squared_distances]
+    magnitudes = terms.copy()
+    magnitudes[:, :-2] = (weights * np.sqrt(squared_distances))[:, None]
+
+    def sum_by_label(values):
+        return np.array([values[labels == j].sum(axis=0) for j in range(len(anchors))])
+
+    return sum_by_label(terms), sum_by_label(magnitudes)
 
 
 @pytest.mark.parametrize("kind", HARD_TABLES)
-@pytest.mark.parametrize(("width", "weighted"), [(1, False), (35, True)])
-def test_sums_and_their_changes(backend, dtype, kind, width, weighted):
+@pytest.mark.parametrize(("n_features", "weighted"), [(1, False), (35, True)])
+def test_sums_and_their_changes(backend, dtype, kind, n_features, weighted):
     rng = np.random.default_rng(0)
-    X = hard_table(kind, (333, width), dtype)
+    X = hard_table(kind, (333, n_features), dtype)
     anchors = X[1:8].astype(float)
     before = rng.integers(-1, 6, 333).astype(np.int32)  # -1 is left out, and group 6 is empty
     after = np.where(rng.random(333) < 0.2, rng.integers(-1, 6, 333), before).astype(np.int32)
@@ -36,12 +38,12 @@ def test_sums_and_their_changes(backend, dtype, kind, width, weighted):
     given = put(anchors), put(weights) if weighted else None
 
     sums = group_sums(put(X), put(before), *given)
-    want, sizes = brute_force(X, before, anchors, weights)
-    assert np.all(np.abs(host(sums.table) - want) <= 1e-12 * sizes)
+    expected, magnitudes = brute_force(X, before, anchors, weights)
+    assert np.all(np.abs(host(sums.table) - expected) <= 1e-12 * magnitudes)
 
     sums += group_sums(put(X), put(after), *given, previous=put(before))
-    want, more = brute_force(X, after, anchors, weights)
-    assert np.all(np.abs(host(sums.table) - want) <= 1e-12 * (sizes + more))
+    expected, new_magnitudes = brute_force(X, after, anchors, weights)
+    assert np.all(np.abs(host(sums.table) - expected) <= 1e-12 * (magnitudes + new_magnitudes))
 
 
 def test_bad_values_show_in_the_sums(backend, dtype):
@@ -60,12 +62,13 @@ def test_running_sums_recover_from_a_passing_outlier(backend, dtype):
     for far in (-1e6, 1e18, -1e6, 1e18):
         centres = np.array([[1, 1, 1], [-1, -1, -1], [far] * 3], dtype)
         table = squares(X, centres)
-        want = brute_force(X, table.argmin(axis=1), centres.astype(float), np.ones(len(X)))[0]
-        assert_allclose(host(partition.sums(backend.put(centres)).table), want, rtol=1e-9)
+        expected = brute_force(X, table.argmin(axis=1), centres.astype(float), np.ones(len(X)))[0]
+        assert_allclose(host(partition.sums(backend.put(centres)).table), expected, rtol=1e-9)
 
 
 def test_float64_keeps_the_digits_of_a_narrow_column_beside_a_wide_one(backend):
     X = hard_table("plain", (500, 2), float) * [1e12, 1] + [0, 3]
-    labels, anchors = np.zeros(500, np.int32), np.zeros((1, 2))
+    labels = np.zeros(500, np.int32)
+    anchors = np.zeros((1, 2))
     sums = group_sums(*map(backend.put, (X, labels, anchors)))
     assert host(sums.offsets)[0, 1] == pytest.approx(math.fsum(X[:, 1]), rel=1e-14)

@@ -8,7 +8,7 @@ from gpuclust import CompetitiveLearning, FuzzyCMeans, GaussianMixture, KMeans
 from gpuclust._ops.distances import Metric, distances, paired_squared_distances
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.kernel_apply import kernel_apply, label_reductions
-from gpuclust._ops.nearest import nearest
+from gpuclust._ops.nearest import NearestCache, nearest
 from gpuclust._ops.neighbours import Rules, neighbours
 from gpuclust._ops.normalize import cosine_coordinates
 from gpuclust._ops.projection import project
@@ -19,9 +19,9 @@ from gpuclust.mixture.em import BayesRule
 from tests.support import hard_table
 
 # Each is given X (9, 4), int32 labels (9,), and a function that makes an array of any shape.
-MISFITS = {
+MISMATCHED_CALLS = {
     "centres": lambda X, labels, of: nearest(X, of(3, 1)),
-    "centres by keyword": lambda X, labels, of: nearest(X, centres=of(3, 5), memory={}),
+    "centres by keyword": lambda X, labels, of: nearest(X, centres=of(3, 5), cache=NearestCache()),
     "flat centres": lambda X, labels, of: nearest(X, of(4)),
     "no centres": lambda X, labels, of: nearest(X, of(0, 4)),
     "other rows": lambda X, labels, of: distances(X, of(3, 400)),
@@ -51,14 +51,14 @@ MISFITS = {
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("name", MISFITS)
-def test_a_misfit_is_refused(backend, name):
+@pytest.mark.parametrize("name", MISMATCHED_CALLS)
+def test_mismatched_shapes_are_refused(backend, name):
     X, labels = backend.put(np.ones((9, 4))), backend.put(np.zeros(9, np.int32))
     with pytest.raises(ValueError, match=r"shapes are.*\(9, 4\)"):
-        MISFITS[name](X, labels, lambda *shape: backend.put(np.ones(shape)))
+        MISMATCHED_CALLS[name](X, labels, lambda *shape: backend.put(np.ones(shape)))
 
 
-def test_misfits_on_the_host():
+def test_mismatched_shapes_on_the_host():
     with pytest.raises(ValueError, match=r"matrix is \(5, 5\)"):
         sparse_product(np.ones((4, 2)), csr_array(np.eye(5)))
     with pytest.raises(ValueError, match=r"prototypes is \(3, 400\)"):
@@ -75,7 +75,7 @@ def test_misfits_on_the_host():
         (CompetitiveLearning(3, algorithm="batch"), "weights_"),
     ],
 )
-def test_centres_set_by_hand_to_the_wrong_width(model, attribute, n_features):
+def test_centres_set_by_hand_with_the_wrong_number_of_features(model, attribute, n_features):
     X = hard_table("plain", (20_000, 4), float)
     model.set_params(random_state=0).fit(X[:50])
     setattr(model, attribute, np.ones((3, n_features)))

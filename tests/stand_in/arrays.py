@@ -19,6 +19,8 @@ _WAITING = {"nonzero", "flatnonzero", "unique", "bincount", "argwhere", "repeat"
 
 
 class Device:
+    """A stand-in for ``cupy.cuda.Device``, with the figures of an H100 but less memory."""
+
     __hash__ = None
     compute_capability = "90"
     mem_info = 2**33, 2**33
@@ -50,11 +52,14 @@ class Device:
 
 
 class Array:
+    """A stand-in for ``cupy.ndarray``, whose values are in the NumPy array ``memory``."""
+
     __array_ufunc__ = __hash__ = None
     __array_priority__ = 100
 
     def __init__(self, memory, device=None):
-        self.memory, self.device = np.asarray(memory), device or Device()
+        self.memory = np.asarray(memory)
+        self.device = device or Device()
 
     def __getattr__(self, name):
         if name.startswith("_") or not hasattr(_REAL_ARRAY, name):
@@ -122,17 +127,23 @@ class Array:
 
 
 def run(function, args, kwargs, gathers=False):
-    """Call a NumPy function on the memory of device arrays. One that makes a view is free."""
+    """Call a NumPy function on the memory of device arrays. One that makes a view is free.
+
+    A function that ``gathers`` reads only as much of its first array as it writes.
+    """
     inputs = list(_arrays_in((args, tuple(kwargs.values()))))
     with np.errstate(all="ignore"):
         result = function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in kwargs.items()})
     name = function.__name__
-    result = np.int64(result) if name == "count_nonzero" else result
-    if name.startswith("__i") and name != "__invert__":
+    if name == "count_nonzero":
+        result = np.int64(result)
+    is_in_place = name.startswith("__i") and name != "__invert__"
+    if is_in_place:
         _require_current(inputs)
         ledger.update(launches=1, bytes=sum(map(_distinct_bytes, [*inputs, args[0]])))
         return args[0]
-    outputs = list(_arrays_in(result := _wrapped(result)))
+    result = _wrapped(result)
+    outputs = list(_arrays_in(result))
     if inputs and all(any(_is_view(out, given) for given in inputs) for out in outputs):
         for out in outputs:
             out.device = inputs[0].device
@@ -143,19 +154,22 @@ def run(function, args, kwargs, gathers=False):
         return result
     read = outputs + inputs[1:] if gathers or name in ("take", "take_along_axis") else inputs
     ledger.update(launches=1, bytes=sum(map(_distinct_bytes, read + outputs)))
-    ledger["waits"] += name in _WAITING
+    if name in _WAITING:
+        ledger["waits"] += 1
     return result
 
 
 def _as_key(key):
-    """With an Ellipsis, so that one item is a view too."""
+    """Return an index as a tuple with an Ellipsis, so that a single item is a view too."""
     key = key if isinstance(key, tuple) else (key,)
     key = tuple(cupy.asarray(k) if isinstance(k, np.ndarray | list) else k for k in key)
-    ledger["waits"] += any(isinstance(part, Array) and part.dtype == bool for part in key)
+    if any(isinstance(part, Array) and part.dtype == bool for part in key):
+        ledger["waits"] += 1
     return key if any(part is Ellipsis for part in key) else (*key, ...)
 
 
 def _arrays_in(value):
+    """Yield the device arrays in a nest of tuples and lists."""
     if isinstance(value, Array):
         yield value
     elif isinstance(value, tuple | list):
@@ -164,6 +178,7 @@ def _arrays_in(value):
 
 
 def _unwrapped(value):
+    """Return a nest with each device array's memory in its place. NumPy arrays are refused."""
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
     if isinstance(value, tuple | list):
@@ -172,6 +187,7 @@ def _unwrapped(value):
 
 
 def _wrapped(value):
+    """Return a nest with a device array in place of each NumPy array or scalar."""
     if isinstance(value, tuple | list):
         return tuple(map(_wrapped, value))
     return Array(value) if isinstance(value, np.ndarray | np.generic) else value
@@ -185,10 +201,12 @@ def _is_view(array, of):
 
 
 def _distinct_bytes(array):
+    """Return the size of an array, counting each broadcast axis once."""
     return array.memory[tuple(slice(None if step else 1) for step in array.strides)].nbytes
 
 
 def _require_current(values):
+    """Raise as CuPy does, unless all device arrays among the values are on the current device."""
     for array in _arrays_in(values):
         if array.device != Device():
             raise ValueError(

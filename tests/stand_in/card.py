@@ -17,15 +17,21 @@ from tests.stand_in.arrays import Array, Device, ledger, run
 
 
 def install():
+    """Replace CuPy's functions, arrays, devices and streams in this process."""
     assert "array_api_compat.cupy" not in sys.modules, "it has copied CuPy's own functions"
-    for ours, numpy in ((cupy, np), (cupy.linalg, np.linalg), (cupy.fft, np.fft)):
-        for name, real in list(vars(ours).items()):
-            body = getattr(numpy, name, None)
+    for cupy_module, numpy_module in ((cupy, np), (cupy.linalg, np.linalg), (cupy.fft, np.fft)):
+        for name, real in list(vars(cupy_module).items()):
+            body = getattr(numpy_module, name, None)
             if callable(body) and body is not real and not isinstance(real, type):
-                setattr(ours, name, _with_body(real, body))
-    cupy.ndarray, cupy.asarray, cupy.array = Array, _asarray, _array
-    cupy.isdtype, cupy.linalg.cholesky = np.isdtype, _cholesky
-    cupy.cuda.Device, cupy.cuda.Stream, cupy.cuda.get_current_stream = Device, _Stream, _Stream
+                setattr(cupy_module, name, _with_body(real, body))
+    cupy.ndarray = Array
+    cupy.asarray = _asarray
+    cupy.array = _array
+    cupy.isdtype = np.isdtype
+    cupy.linalg.cholesky = _cholesky
+    cupy.cuda.Device = Device
+    cupy.cuda.Stream = _Stream
+    cupy.cuda.get_current_stream = _Stream
     cupy.cuda.runtime.getDeviceCount = lambda: 2
     card = {"name": b"Stand-in", "major": 9, "minor": 0, "totalGlobalMem": Device.mem_info[1]}
     cupy.cuda.runtime.getDeviceProperties = lambda index: card
@@ -35,6 +41,7 @@ def install():
 
 
 def _with_body(real, body):
+    """Return a function with the signature of CuPy's ``real`` that runs NumPy's ``body``."""
     signature = None
     if isinstance(real, cupy.ufunc):
         signature = inspect.signature(lambda *operands, out=None, dtype=None, casting=None: None)
@@ -68,9 +75,10 @@ def _array(values, dtype=None, copy=True):
 
 
 def _cholesky(matrices):
-    """Fails in silence unless asked to check, which takes a wait."""
+    """Factorise as CuPy does, which fails in silence unless asked to check, at one wait."""
     checks = cupyx.geterr()["linalg"] == "raise"
-    ledger["waits"] += checks
+    if checks:
+        ledger["waits"] += 1
     try:
         return run(np.linalg.cholesky, (matrices,), {})
     except np.linalg.LinAlgError:
@@ -80,7 +88,7 @@ def _cholesky(matrices):
 
 
 class _Stream:
-    """Work is done at once. test_staging.py has streams that do it late."""
+    """A stream that does its work at once. test_staging.py has streams that do it late."""
 
     def __init__(self, **_):
         pass

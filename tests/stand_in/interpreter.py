@@ -14,24 +14,27 @@ from triton.runtime import interpreter
 from gpuclust._kernels.gpu import launcher
 from tests.stand_in.arrays import Array, Device, ledger
 
-_arrays = []  # for each of the current launch's: its address, and flags for the items touched
+_arrays = []  # the current launch's: each one's address, item size, and flags for items touched
 _patched = set()  # the modules whose language the current launch has patched
 _lock = Lock()  # the interpreter keeps its state in globals
 
 
 def install():
-    _mend_interpreter()
+    """Make every launch in this process run in the interpreter."""
+    _patch_interpreter()
     launcher.load = load
 
 
 def load(variant):
-    def run(programs, args):
+    """Return what `launcher.load` would, but interpreted, and counted in the ledger."""
+
+    def run(n_programs, args):
         arrays = [arg for arg in args if isinstance(arg, Array)]
         assert all(array.device == Device() for array in arrays)
         with _lock, np.errstate(all="ignore"):
             _patched.clear()
             _arrays[:] = [(a.data.ptr, a.itemsize, np.zeros(a.size, bool)) for a in arrays]
-            variant.kernel[(programs,)](*map(_as_tensor, args), **dict(variant.constants))
+            variant.kernel[(n_programs,)](*map(_as_tensor, args), **dict(variant.constants))
             touched = sum(size * int(seen.sum()) for _, size, seen in _arrays)
         ledger.update({"launches": 1, "bytes": touched, variant.kernel.fn.__name__: 1})
 
@@ -39,23 +42,29 @@ def load(variant):
 
 
 def _as_tensor(value):
-    is_array = isinstance(value, Array)
+    """Return an array or a NumPy scalar as the interpreter takes it."""
     kind = getattr(tl, value.dtype.name)
-    kind = tl.pointer_type(kind) if is_array else kind
-    data = np.array([value.data.ptr], np.uint64) if is_array else np.array([value])
+    if isinstance(value, Array):
+        kind = tl.pointer_type(kind)
+        data = np.array([value.data.ptr], np.uint64)
+    else:
+        data = np.array([value])
     return tl.tensor(interpreter.TensorHandle(data, kind), kind)
 
 
 def _touch(addresses):
-    least, most = addresses.min(), addresses.max()
+    """Flag these addresses as touched, or raise unless all lie in one of the launch's arrays."""
+    lowest = addresses.min()
+    highest = addresses.max()
     for start, itemsize, seen in _arrays:
-        if start <= least and most < start + itemsize * len(seen):
+        if start <= lowest and highest < start + itemsize * len(seen):
             seen[(addresses - start) // itemsize] = True
             return
     raise IndexError("A load or a store is out of bounds")
 
 
 def _check_bounds(name, pointer_at, mask_at):
+    """Make the interpreter's method of this name pass its unmasked addresses to `_touch`."""
     original = getattr(interpreter.InterpreterBuilder, name)
 
     def checked(self, *args, **kwargs):
@@ -68,12 +77,13 @@ def _check_bounds(name, pointer_at, mask_at):
     setattr(interpreter.InterpreterBuilder, name, checked)
 
 
-def _mend_interpreter():
+def _patch_interpreter():
+    """Add bounds checks to Triton's interpreter, and make it faster."""
     _check_bounds("create_masked_load", 0, 1)
     _check_bounds("create_masked_store", 0, 2)
     _check_bounds("create_atomic_rmw", 1, 3)
 
-    # Two thirds of its time went to patching the language anew for every call of a function, and
+    # Two thirds of its time goes to patching the language anew for every call of a function, and
     # to overflow checks whose results it drops.
     def call(self, *args, **kwargs):
         if self.fn.__module__ not in _patched:

@@ -1,4 +1,7 @@
-"""What happens when Numba cannot build a kernel. This file does not import it."""
+"""What happens when Numba cannot be imported, or cannot compile a kernel.
+
+This stands apart from `compiler.py` because it must work without Numba.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +10,7 @@ from itertools import count
 from gpuclust._backend.fallback import describe, fall_back
 from gpuclust._backend.forks import build_lock
 
-_failures = count()
+_failure_counter = count()
 
 
 class BuildError(RuntimeError):
@@ -16,7 +19,7 @@ class BuildError(RuntimeError):
 
 @contextmanager
 def building(name: str) -> Iterator[None]:
-    """Around the import or compilation of a kernel. Any failure of it becomes a `BuildError`."""
+    """Guard the import or compilation of the named kernel: any failure becomes a `BuildError`."""
     with build_lock:
         try:
             yield
@@ -28,4 +31,5 @@ def building(name: str) -> Iterator[None]:
 
 def announce(error: BuildError) -> None:
     """Warn of the first failure only, as one cause tends to stop every kernel."""
-    fall_back(str(error), "using slower portable code", quietly=next(_failures) > 0)
+    has_warned = next(_failure_counter) > 0
+    fall_back(str(error), "using slower portable code", quietly=has_warned)

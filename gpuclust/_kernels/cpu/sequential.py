@@ -10,25 +10,25 @@ import numpy as np
 from gpuclust._kernels.cpu.compiler import kernel
 from gpuclust._kernels.cpu.failure import BuildError, announce
 from gpuclust._kernels.cpu.vector import elementary, plain_simd, simd
-from gpuclust._kernels.record import record_forms
 
 
 def sequential(loop: Callable[..., Any]) -> Any:
-    """A `kernel` that uses only those vector functions which `plain_simd` has too."""
-    compiled, has_failed = kernel(loop), False
+    """Return the loop as a `kernel` that falls back to the Python interpreter.
+
+    The loop may use only those vector functions which `plain_simd` has too.
+    """
+    compiled = kernel(loop)
+    has_failed = False
 
     @wraps(loop)
     def run(*args: Any) -> Any:
         nonlocal has_failed
         if not has_failed:
             try:
-                result = compiled(*args)
+                return compiled(*args)
             except BuildError as error:
                 announce(error)
                 has_failed = True
-            else:
-                record_forms({"cpu"})
-                return result
         with np.errstate(all="ignore"):
             return _interpreted(loop)(*args)
 
@@ -37,13 +37,18 @@ def sequential(loop: Callable[..., Any]) -> Any:
 
 @cache
 def _interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A copy of the function in which each global name stands for its plain counterpart."""
-    used = function.__code__.co_names
-    scope = {name: _plain(value) for name, value in function.__globals__.items() if name in used}
+    """Return a copy of the function in which each global stands for its uncompiled counterpart."""
+    used_names = function.__code__.co_names
+    scope = {
+        name: _uncompiled(value)
+        for name, value in function.__globals__.items()
+        if name in used_names
+    }
     return FunctionType(function.__code__, scope)
 
 
-def _plain(value: Any) -> Any:
+def _uncompiled(value: Any) -> Any:
+    """Return the plain Python counterpart of a global that a compiled loop refers to."""
     if value is simd:
         return plain_simd
     if value is elementary.exp:

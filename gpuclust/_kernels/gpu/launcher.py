@@ -11,18 +11,18 @@ from gpuclust._kernels.gpu.compiler import ALIGNMENT, HIDDEN_POINTERS, Argument,
 
 Runner = Callable[[int, tuple[Array, ...]], None]
 
-_SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
-_NULLS = (np.uint64(0),) * HIDDEN_POINTERS
+_DEFAULT_MAX_SHARED_BYTES = 48 * 1024
+_NULL_POINTERS = (np.uint64(0),) * HIDDEN_POINTERS
 _runners: dict[Hashable, Runner] = {}
 
 
 def ready(array: Array, dtype: Any = None) -> Array:
-    """``array`` as a kernel takes it: C-contiguous and aligned. It is copied only if need be."""
+    """Return the array C-contiguous and aligned, as kernels take it, copying only if need be."""
     array = namespace(array).ascontiguousarray(array, dtype=dtype)
     return array.copy() if array.data.ptr % ALIGNMENT else array
 
 
-def launch(kernel: Any, programs: int, *args: Array, warps: int = 4, **constants: Any) -> None:
+def launch(kernel: Any, n_programs: int, *args: Array, warps: int = 4, **constants: Any) -> None:
     """Run a kernel on CuPy arrays that are `ready`, and on NumPy scalars, whose size is explicit.
 
     Raises `KernelError` if it cannot run, which makes the operation fall back.
@@ -40,11 +40,14 @@ def launch(kernel: Any, programs: int, *args: Array, warps: int = 4, **constants
     proofs.admit(key, kernel.fn.__name__)
     try:
         if key not in _runners:
-            arguments = (Argument(a.dtype.name, not isinstance(a, np.generic)) for a in args)
+            arguments = tuple(
+                Argument(value.dtype.name, is_array=not isinstance(value, np.generic))
+                for value in args
+            )
             capability = int(device.compute_capability)
-            variant = Variant(kernel, capability, tuple(arguments), tuple(constants.items()), warps)
+            variant = Variant(kernel, capability, arguments, tuple(constants.items()), warps)
             _runners[key] = load(variant)
-        _runners[key](programs, args)
+        _runners[key](n_programs, args)
     except MemoryError:
         raise
     except Exception as error:
@@ -52,15 +55,20 @@ def launch(kernel: Any, programs: int, *args: Array, warps: int = 4, **constants
 
 
 def load(variant: Variant) -> Runner:
-    """Build a variant and load it on the current device."""
+    """Build a variant, load it on the current device, and return ``run(n_programs, args)``."""
     import cupy
 
     binary = build(variant)
     function = cupy.RawModule(path=binary.path).get_function(binary.name)
-    if binary.shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
+    if binary.shared_bytes > _DEFAULT_MAX_SHARED_BYTES:
         function.max_dynamic_shared_size_bytes = binary.shared_bytes  # raises if the card has less
 
-    def run(programs: int, args: tuple[Array, ...]) -> None:
-        function((programs,), (binary.threads,), (*args, *_NULLS), shared_mem=binary.shared_bytes)
+    def run(n_programs: int, args: tuple[Array, ...]) -> None:
+        function(
+            (n_programs,),
+            (binary.threads,),
+            (*args, *_NULL_POINTERS),
+            shared_mem=binary.shared_bytes,
+        )
 
     return run

@@ -1,38 +1,39 @@
-"""Which binaries have given right answers on which device. No other may run on users' rows."""
+"""Which binaries have given right answers on which device. No other may run on users' data."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_proved: set[Hashable] = set()
-_on_trial: ContextVar[set[Hashable] | None] = ContextVar("on_trial", default=None)
+_passed: set[Hashable] = set()
+_launched_in_trial: ContextVar[set[Hashable] | None] = ContextVar("on_trial", default=None)
 
 
 class KernelError(RuntimeError):
-    """A Triton kernel could not be built or launched, or has not proved itself."""
+    """A Triton kernel could not be built or launched, or has not passed a trial."""
 
 
 @contextmanager
 def trial() -> Iterator[None]:
-    """Let any binary run. Those that do count as proved, unless the block raises."""
+    """Let any binary run in the block. Those that do have passed, unless the block raises."""
     launched: set[Hashable] = set()
-    token = _on_trial.set(launched)
+    token = _launched_in_trial.set(launched)
     try:
         yield
     finally:
-        _on_trial.reset(token)
-    _proved.update(launched)
+        _launched_in_trial.reset(token)
+    _passed.update(launched)
 
 
 def in_trial() -> bool:
-    return _on_trial.get() is not None
+    """Return whether the caller is inside a `trial` block."""
+    return _launched_in_trial.get() is not None
 
 
 def admit(binary: Hashable, name: str) -> None:
-    """Raise unless this binary is proved, or on trial."""
-    if binary in _proved:
+    """Raise `KernelError` unless this binary has passed a trial, or is in one."""
+    if binary in _passed:
         return
-    launched = _on_trial.get()
+    launched = _launched_in_trial.get()
     if launched is None:
         raise KernelError(f"this build of {name} has had no trial")
     launched.add(binary)

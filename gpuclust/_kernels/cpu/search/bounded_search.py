@@ -1,9 +1,12 @@
 """The nearest centre, skipping what bounds from the last call rule out.
 
 The bounds are those of Yinyang k-means (Ding et al., 2015). Centres are put in groups of
-neighbours. Each row keeps an upper bound on the distance to its centre and, for each group, a
-lower bound on the distance to the other centres in it. When centres move, bounds loosen by as much.
-A group is surveyed only for the rows whose bounds overlap.
+neighbours. Each sample keeps an upper bound on the distance to its centre and, for each group, a
+lower bound on the distance to the other centres in it. A call has three stages:
+
+1. The bounds are loosened by the drifts, which are how far the centres have moved.
+2. Where a group's lower bound overlaps the upper bound, a filter (`filters.py`) tightens both.
+3. Samples whose bounds still overlap are refined in float64.
 """
 
 import math
@@ -14,139 +17,178 @@ import numpy as np
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.distances import exact_square, paired_squared_distances
+from gpuclust._kernels.cpu.search.filters import (
+    MAX_LOWER_BOUND,
+    MIN_DISTANCE,
+    Float32Filter,
+    Int16Filter,
+    bound_distances,
+)
 from gpuclust._kernels.cpu.search.queues import enqueue, first_lanes
-from gpuclust._kernels.cpu.search.screens import CEILING, FLOOR, AngleScreen, GapScreen, survey
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd
 from gpuclust._kernels.cpu.vector.simd import LANES
 from gpuclust._kernels.frame import Frame
 
-_WIDE = 20  # columns from which the int16 screen is the faster
-_GROUP_VALUES = 2048  # a group is large enough to repay packing a panel for it
-_LEAST_GROUP = 32
-_ROWS_TO_GROUP = 4096
-_BATCH = 2048  # rows that stay in cache while they meet every group
-_MOST_RECHECKED = 1 / 12  # share of all pairs at which rechecks cost more than int16 saves
-_UP, _DOWN = 1 + 2.0**-22, 1 - 2.0**-22
+# These keep the bounds true, and so the labels exact. Each outweighs two float32 roundings.
+_ROUND_UP = 1 + 2.0**-22
+_ROUND_DOWN = 1 - 2.0**-22
+
+# These change only speed.
+_MIN_INT16_FEATURES = 20  # from here on the int16 filter is the faster
+_MAX_REFINED_FRACTION = 1 / 12  # of all pairs; beyond it, refining costs more than int16 saves
+_MIN_GROUP_VALUES = 2048  # a group must repay packing a panel for it
+_MIN_GROUP_SIZE = 32
+_MAX_UNGROUPED_SAMPLES = 4096  # so few would not repay sorting the centres
+_BATCH_SIZE = 2048  # samples that stay in cache while they are compared with every group
+_N_POWER_ITERATIONS = 3
 
 
 class Groups(NamedTuple):
-    """Centres in slots, such that each ``size`` consecutive slots are near each other."""
+    """The centres in an order of slots, such that each ``size`` consecutive ones are neighbours."""
 
     size: int
-    centre_in: Array  # by slot
-    group_of: Array  # by centre
+    centre_of_slot: Array
+    group_of_centre: Array
 
     @classmethod
-    def of(cls, centres: Array, n_rows: int) -> "Groups":
-        count, width = centres.shape
-        # Bounds stay smaller than the rows, and few rows would not repay sorting the centres.
-        most_groups = max(1, width // 2) if n_rows > _ROWS_TO_GROUP else 1
-        wanted = min(most_groups, max(1, count // max(_LEAST_GROUP, _GROUP_VALUES // width)))
-        size = round_up(-(-count // wanted), COLUMNS)
-        centre_in = _neighbourly_order(centres, np.arange(count, dtype=np.int32), size)
-        return cls(size, centre_in, (np.argsort(centre_in) // size).astype(np.int32))
+    def of(cls, centres: Array, n_samples: int) -> "Groups":
+        """Return the groups in which to search these centres for this many samples."""
+        n_clusters, n_features = centres.shape
+        n_groups = 1
+        if n_samples > _MAX_UNGROUPED_SAMPLES:
+            min_size = max(_MIN_GROUP_SIZE, _MIN_GROUP_VALUES // n_features)
+            max_groups = n_features // 2  # so that the bounds stay smaller than X
+            n_groups = max(1, min(n_clusters // min_size, max_groups))
+        size = round_up(math.ceil(n_clusters / n_groups), COLUMNS)
+        order = _bisection_order(centres, np.arange(n_clusters, dtype=np.int32), size)
+        return cls(size, order, (np.argsort(order) // size).astype(np.int32))
 
 
 @np.errstate(all="ignore")
-def _neighbourly_order(centres: Array, chosen: Array, size: int) -> Array:
-    if len(chosen) <= size:
-        return chosen
-    points = centres[chosen]
+def _bisection_order(centres: Array, indexes: Array, group_size: int) -> Array:
+    """Return the indexes reordered by recursive splits across their centres' principal axis."""
+    if len(indexes) <= group_size:
+        return indexes
+    points = centres[indexes]
     points -= points.mean(axis=0)
-    positions = points[:, 0]
-    for _ in range(3):  # toward the principal axis; einsum, as BLAS threads would linger
-        axis = np.einsum("i,ij", positions / np.abs(positions).max(), points)
-        positions = np.einsum("ij,j", points, axis / np.abs(axis).max())
-    chosen = chosen[np.argsort(positions)]
-    halves = np.split(chosen, [(len(chosen) // size + 1) // 2 * size])
-    return np.concatenate([_neighbourly_order(centres, half, size) for half in halves])
+    projections = points[:, 0]
+    for _ in range(_N_POWER_ITERATIONS):  # with einsum, as BLAS threads would linger
+        axis = np.einsum("i,ij", projections / np.abs(projections).max(), points)
+        projections = np.einsum("ij,j", points, axis / np.abs(axis).max())
+    indexes = indexes[np.argsort(projections)]
+    n_groups_in_first_half = (len(indexes) // group_size + 1) // 2
+    halves = np.split(indexes, [n_groups_in_first_half * group_size])
+    return np.concatenate([_bisection_order(centres, half, group_size) for half in halves])
 
 
 class Bounds(NamedTuple):
-    """What each row remembers, in the frame's units, padded to whole vectors."""
+    """Each sample's label and bounds on its scaled distances, padded to whole vectors."""
 
     labels: Array
     upper: Array
-    lower: Array  # (groups, rows)
+    lower: Array  # (n_groups, n_samples)
 
     @classmethod
-    def unknown(cls, n_rows: int, n_groups: int) -> "Bounds":
-        padded = round_up(n_rows, LANES)
-        lower = aligned((n_groups, padded), np.float32)
-        return cls(aligned((padded,), np.int32), aligned((padded,), np.float32), lower)
+    def zeros(cls, n_samples: int, n_groups: int) -> "Bounds":
+        """Return bounds that mean nothing until infinite drifts have loosened them."""
+        n_padded = round_up(n_samples, LANES)
+        return cls(
+            labels=aligned((n_padded,), np.int32),
+            upper=aligned((n_padded,), np.float32),
+            lower=aligned((n_groups, n_padded), np.float32),
+        )
 
 
 class Scratch(NamedTuple):
-    """One thread's room for one batch of rows."""
+    """One thread's temporary arrays for one batch of samples."""
 
     panel: Array
-    queue: Array  # rows waiting to meet a group
-    output_device: Array  # the group of each row's centre; -1 if the bounds still hold
-    held: Array  # a lower bound on the distance to each row's centre
-    winners: Array
-    findings: Array
+    work_list: Array  # the samples to compare with the current group
+    own_groups: Array  # the group of each sample's centre, or -1 if its bounds still hold
+    own_lower: Array  # a lower bound on the distance to each sample's centre
+    panel_slots: Array  # this and the next hold what `bound_distances` returned, lane by lane
+    panel_bounds: Array
 
     @classmethod
-    def of(cls, screen: GapScreen | AngleScreen) -> "Scratch":
+    def of(cls, distance_filter: Float32Filter | Int16Filter) -> "Scratch":
+        """Return new scratch space for this filter."""
         return cls(
-            screen.new_panel(),
-            queue=np.zeros(_BATCH + 2 * LANES, np.int32),
-            output_device=np.empty(_BATCH, np.int32),
-            held=np.empty(_BATCH, np.float32),
-            winners=np.empty(LANES, np.int32),
-            findings=np.empty(3 * LANES, np.float32),
+            distance_filter.new_panel(),
+            work_list=np.zeros(_BATCH_SIZE + 2 * LANES, np.int32),
+            own_groups=np.empty(_BATCH_SIZE, np.int32),
+            own_lower=np.empty(_BATCH_SIZE, np.float32),
+            panel_slots=np.empty(LANES, np.int32),
+            panel_bounds=np.empty(3 * LANES, np.float32),
         )
 
 
 class BoundedSearch:
-    """``nearest(X, centres)`` for one X and centres that change."""
+    """The search for the nearest centre, for one X and centres that move from call to call."""
+
+    _groups: Groups
+    _group_starts: Array  # the first slot of each group
+    _bounds: Bounds
 
     def __init__(self, X: Array) -> None:
         self._X = frozen(X)
-        self._frame = Frame.of(X)
-        kind = AngleScreen if X.shape[1] >= _WIDE else GapScreen
-        self._screen: GapScreen | AngleScreen = kind.of(self._X, self._frame)
-        self._centres = X[:0]
+        self._scaling = Frame.of(X)
+        filter_class = Int16Filter if X.shape[1] >= _MIN_INT16_FEATURES else Float32Filter
+        self._filter: Float32Filter | Int16Filter = filter_class.of(self._X, self._scaling)
+        self._centres = X[:0]  # those for which the bounds hold
 
-    def __call__(self, centres: Array) -> Array:
-        X, (n_rows, width) = self._X, self._X.shape
+    def nearest(self, centres: Array) -> Array:
+        """Return the int32 index of the nearest centre to each sample, and update the bounds."""
+        X = self._X
+        n_samples, n_features = X.shape
+        n_clusters = len(centres)
         centres = frozen(centres.copy())
-        drifts = self._follow(centres)
+        if n_clusters == len(self._centres):
+            drifts = self._drifts_to(centres)
+        else:
+            self._reset_bounds(centres)
+            drifts = np.full(n_clusters, np.inf, np.float32)
+        self._centres = centres
+
         groups = self._groups
-        group_drifts = np.maximum.reduceat(drifts[groups.centre_in], self._group_starts)
-        screen = self._screen.facing(centres[groups.centre_in])
-        labels = np.empty(n_rows, np.int32)
+        bounds = self._bounds
+        group_drifts = np.maximum.reduceat(drifts[groups.centre_of_slot], self._group_starts)
+        distance_filter = self._filter.with_centres(centres[groups.centre_of_slot])
+        arguments = distance_filter, X, centres, drifts, group_drifts, bounds, groups
+        labels = np.empty(n_samples, np.int32)
 
-        def search(start: int, stop: int) -> int:
-            state = self._bounds, groups, Scratch.of(screen)
-            rechecked: int = _search(screen, X, centres, drifts, group_drifts, *state, start, stop)
-            labels[start:stop] = self._bounds.labels[start:stop]
-            return rechecked
+        def search_span(start: int, stop: int) -> int:
+            n_refined: int = _search(*arguments, Scratch.of(distance_filter), start, stop)
+            labels[start:stop] = bounds.labels[start:stop]
+            return n_refined
 
-        span = balanced_span(n_rows, (len(centres) + 16) * (width + 8) // 4, LANES)
-        rechecked = sum(over_spans(search, n_rows, span))
-        if rechecked > _MOST_RECHECKED * n_rows * len(centres) and isinstance(screen, AngleScreen):
-            self._screen = GapScreen.of(X, self._frame)  # int16 is too coarse for these rows
+        work_per_sample = (n_clusters + 16) * (n_features + 8) // 4
+        span = balanced_span(n_samples, work_per_sample, LANES)
+        n_refined = sum(over_spans(search_span, n_samples, span))
+
+        is_too_coarse = n_refined > _MAX_REFINED_FRACTION * n_samples * n_clusters
+        if is_too_coarse and isinstance(distance_filter, Int16Filter):
+            self._filter = Float32Filter.of(X, self._scaling)
         return labels
 
-    def _follow(self, centres: Array) -> Array:
-        """How far each centre has moved since the bounds were right."""
-        former, self._centres = self._centres, centres
-        if len(former) != len(centres):
-            self._groups = Groups.of(centres, len(self._X))
-            self._group_starts = np.arange(0, len(centres), self._groups.size)
-            self._bounds = Bounds.unknown(len(self._X), len(self._group_starts))
-            return np.full(len(centres), np.inf, np.float32)
-        squares = paired_squared_distances(centres, former, np.arange(len(centres), dtype=np.int32))
+    def _reset_bounds(self, centres: Array) -> None:
+        """Group these centres, and forget all bounds."""
+        self._groups = Groups.of(centres, len(self._X))
+        self._group_starts = np.arange(0, len(centres), self._groups.size)
+        self._bounds = Bounds.zeros(len(self._X), len(self._group_starts))
+
+    def _drifts_to(self, centres: Array) -> Array:
+        """Return float32 upper bounds on the scaled distance that each centre has moved."""
+        same_index = np.arange(len(centres), dtype=np.int32)
+        squares = paired_squared_distances(centres, self._centres, same_index)
         with np.errstate(over="ignore"):
-            return (np.sqrt(squares) * (self._frame.scale * _UP)).astype(np.float32)
+            return (np.sqrt(squares) * (self._scaling.scale * _ROUND_UP)).astype(np.float32)
 
 
 @kernel
 def _search(
-    screen: Any,
+    distance_filter: Any,
     X: Array,
     centres: Array,
     drifts: Array,
@@ -157,128 +199,161 @@ def _search(
     start: int,
     stop: int,
 ) -> int:
-    """Bring the labels of rows ``start:stop`` up to date. Counts the distances rechecked."""
-    n_groups, rechecked = len(group_drifts), 0
-    for first in range(start, stop, len(scratch.output_device)):
-        last = min(first + len(scratch.output_device), stop)
-        _loosen(bounds, groups, scratch.output_device, drifts, group_drifts, first, last)
-        # Every row meets its own group first, for an upper bound that rules out most others.
-        for turn in range(n_groups if n_groups == 1 else 2 * n_groups):
-            at_home, group = turn < n_groups, turn % n_groups
-            waiting = _line_up(bounds, scratch, group, at_home, first, last)
-            slots = group * groups.size
-            end = min(slots + groups.size, len(centres))
-            for at in range(0, waiting, LANES):
-                found = survey(screen, scratch.panel, scratch.queue, at, slots, end)
-                _merge(bounds, groups, scratch, found, group, at_home, at, waiting, first)
+    """Update the labels and bounds of ``start:stop``, and return how many pairs were refined."""
+    n_groups = len(group_drifts)
+    batch_size = len(scratch.own_groups)
+    n_refined = 0
+    for first in range(start, stop, batch_size):
+        last = min(first + batch_size, stop)
+        _loosen_bounds(bounds, groups, scratch.own_groups, drifts, group_drifts, first, last)
+
+        # The first sweep compares each sample with its own group, for an upper bound that rules
+        # out most groups in the second. They share one loop so that the filter is inlined once.
+        n_sweeps = 1 if n_groups == 1 else 2
+        for turn in range(n_sweeps * n_groups):
+            is_own = turn < n_groups
+            group = turn % n_groups
+            n_listed = _list_candidates(bounds, scratch, group, is_own, first, last)
+            first_slot = group * groups.size
+            last_slot = min(first_slot + groups.size, len(centres))
+            for at in range(0, n_listed, LANES):
+                found = bound_distances(
+                    distance_filter, scratch.panel, scratch.work_list, at, first_slot, last_slot
+                )
+                _tighten_bounds(bounds, groups, scratch, found, group, is_own, at, n_listed, first)
+
         for row in range(first, last, LANES):
-            upper, clear = simd.load(bounds.upper, row), -1
-            for group in range(n_groups):
-                clear &= simd.bits(simd.load(bounds.lower, group * len(bounds.upper) + row) > upper)
-            doubtful = ~clear & first_lanes(last - row)
-            while doubtful:
-                i = row + simd.lowest_bit(doubtful)
-                rechecked += _settle(bounds, groups, X, centres, screen.scale, i)
-                doubtful &= doubtful - 1
-    return rechecked
+            ambiguous = _overlapping_lanes(bounds, row) & first_lanes(last - row)
+            while ambiguous:
+                i = row + simd.lowest_bit(ambiguous)
+                n_refined += _refine(bounds, groups, X, centres, distance_filter.scale, i)
+                ambiguous &= ambiguous - 1
+    return n_refined
 
 
 @inlined
-def _loosen(
+def _loosen_bounds(
     bounds: Bounds,
     groups: Groups,
-    output_device: Array,
+    own_groups: Array,
     drifts: Array,
     group_drifts: Array,
     first: int,
     last: int,
 ) -> None:
+    """Apply the triangle inequality to the bounds of ``first:last``, and fill ``own_groups``."""
     for row in range(first, last, LANES):
         labels = simd.load(bounds.labels, row)
-        upper = (simd.load(bounds.upper, row) + simd.gather(drifts, labels)) * _UP
+        upper = (simd.load(bounds.upper, row) + simd.gather(drifts, labels)) * _ROUND_UP
         simd.store(bounds.upper, row, upper)
-        least = simd.full(CEILING)
+
+        min_lower = simd.full(MAX_LOWER_BOUND)
         for group in range(len(group_drifts)):
             at = group * len(bounds.upper) + row
-            lower = simd.maximum((simd.load(bounds.lower, at) - group_drifts[group]) * _DOWN, 0.0)
+            lower = (simd.load(bounds.lower, at) - group_drifts[group]) * _ROUND_DOWN
+            lower = simd.maximum(lower, 0.0)
             simd.store(bounds.lower, at, lower)
-            least = simd.minimum(lower, least)
-        own = simd.full(np.int32(0))
+            min_lower = simd.minimum(lower, min_lower)
+
+        own_group = simd.full(np.int32(0))
         if len(group_drifts) > 1:
-            own = simd.gather(groups.group_of, labels)
-        simd.store(output_device, row - first, simd.where(least > upper, -1, own))
+            own_group = simd.gather(groups.group_of_centre, labels)
+        simd.store(own_groups, row - first, simd.where(min_lower > upper, -1, own_group))
 
 
 @inlined
-def _line_up(
-    bounds: Bounds, scratch: Scratch, group: int, at_home: bool, first: int, last: int
+def _list_candidates(
+    bounds: Bounds, scratch: Scratch, group: int, is_own: bool, first: int, last: int
 ) -> int:
-    """Queue the rows that have to meet this group, and pad the queue to a whole vector."""
-    waiting = 0
+    """List the samples to compare with this group, and return their number.
+
+    If ``is_own``, those are the samples whose own group it is. Otherwise they are the other
+    samples whose bounds do not rule it out. The list is padded to a whole vector.
+    """
+    n_listed = 0
     for row in range(first, last, LANES):
-        due = simd.bits(simd.load(scratch.output_device, row - first) == group)
-        if not at_home:
+        selected = simd.bits(simd.load(scratch.own_groups, row - first) == group)
+        if not is_own:
             lower = simd.load(bounds.lower, group * len(bounds.upper) + row)
-            due = ~(due | simd.bits(lower > simd.load(bounds.upper, row)))
-        waiting = enqueue(scratch.queue, waiting, row, due & first_lanes(last - row))
-    simd.store(scratch.queue, waiting, simd.full(np.int32(first)))
-    return waiting
+            ruled_out = simd.bits(lower > simd.load(bounds.upper, row))
+            selected = ~(selected | ruled_out)
+        n_listed = enqueue(scratch.work_list, n_listed, row, selected & first_lanes(last - row))
+    simd.store(scratch.work_list, n_listed, simd.full(np.int32(first)))
+    return n_listed
 
 
 @inlined
-def _merge(
+def _tighten_bounds(
     bounds: Bounds,
     groups: Groups,
     scratch: Scratch,
     found: Any,
     group: int,
-    at_home: bool,
+    is_own: bool,
     at: int,
-    waiting: int,
+    n_listed: int,
     first: int,
 ) -> None:
-    findings = scratch.findings
-    simd.store(scratch.winners, 0, found[0])
-    simd.store(findings, 0, found[1])
-    simd.store(findings, LANES, found[2])
-    simd.store(findings, 2 * LANES, found[3])
-    for lane in range(min(LANES, waiting - at)):
-        i = np.uint32(scratch.queue[at + lane])
-        least, most = findings[lane], findings[LANES + lane]
-        if not at_home:
-            if not most < bounds.upper[i]:
-                bounds.lower[group, i] = least
+    """Update the samples ``work_list[at:]`` with what `bound_distances` found in this group."""
+    panel_bounds = scratch.panel_bounds
+    simd.store(scratch.panel_slots, 0, found[0])
+    simd.store(panel_bounds, 0, found[1])
+    simd.store(panel_bounds, LANES, found[2])
+    simd.store(panel_bounds, 2 * LANES, found[3])
+    # Unsigned indexes spare Numba's check for negative ones.
+    for lane in range(min(LANES, n_listed - at)):
+        i = np.uint32(scratch.work_list[at + lane])
+        best_lower = panel_bounds[lane]
+        best_upper = panel_bounds[LANES + lane]
+        if not is_own:
+            if not best_upper < bounds.upper[i]:
+                bounds.lower[group, i] = best_lower
                 continue
-            former = np.uint32(groups.group_of[np.uint32(bounds.labels[i])])
-            held = scratch.held[np.uint32(i - first)]
-            bounds.lower[former, i] = min(held, bounds.lower[former, i])
-        bounds.labels[i] = groups.centre_in[np.uint32(scratch.winners[lane])]
-        bounds.upper[i] = most
-        bounds.lower[group, i] = findings[2 * LANES + lane]
-        scratch.held[np.uint32(i - first)] = least
+            # The sample changes group, so its old centre becomes one of the others.
+            old_group = np.uint32(groups.group_of_centre[np.uint32(bounds.labels[i])])
+            old_lower = scratch.own_lower[np.uint32(i - first)]
+            bounds.lower[old_group, i] = min(old_lower, bounds.lower[old_group, i])
+        bounds.labels[i] = groups.centre_of_slot[np.uint32(scratch.panel_slots[lane])]
+        bounds.upper[i] = best_upper
+        bounds.lower[group, i] = panel_bounds[2 * LANES + lane]
+        scratch.own_lower[np.uint32(i - first)] = best_lower
 
 
 @inlined
-def _settle(bounds: Bounds, groups: Groups, X: Array, centres: Array, scale: float, i: int) -> int:
-    """Decide row i by exact distances to the groups that its bounds leave open."""
-    best, least, rechecked = np.int64(bounds.labels[i]), np.inf, 0
+def _overlapping_lanes(bounds: Bounds, row: int) -> Any:
+    """Return the bit mask of the samples from ``row`` for which some group is not ruled out."""
+    upper = simd.load(bounds.upper, row)
+    separated = -1  # all bits
+    for group in range(len(bounds.lower)):
+        separated &= simd.bits(simd.load(bounds.lower, group * len(bounds.upper) + row) > upper)
+    return ~separated
+
+
+@inlined
+def _refine(bounds: Bounds, groups: Groups, X: Array, centres: Array, scale: float, i: int) -> int:
+    """Label and bound sample i in float64, and return how many distances that took."""
+    best = np.int64(bounds.labels[i])
+    best_square = np.inf
+    n_refined = 0
     for group in range(len(bounds.lower)):
         if bounds.lower[group, i] > bounds.upper[i]:
             continue
-        bounds.lower[group, i] = CEILING
+        bounds.lower[group, i] = MAX_LOWER_BOUND
         for slot in range(group * groups.size, min((group + 1) * groups.size, len(centres))):
-            if not rechecked:
-                least = exact_square(X, i, centres, best)
-            rechecked += 1
-            other = np.int64(groups.centre_in[slot])
+            if n_refined == 0:
+                best_square = exact_square(X, i, centres, best)
+            n_refined += 1
+            other = np.int64(groups.centre_of_slot[slot])
             if other == best:
                 continue
-            square = exact_square(X, i, centres, other)
-            if square < least or (square == least and other < best):
-                best, least, other, square = other, square, best, least
-            bound = math.sqrt(square) * scale * _DOWN - FLOOR
-            if bound < bounds.lower[groups.group_of[other], i]:
-                bounds.lower[groups.group_of[other], i] = bound
+            other_square = exact_square(X, i, centres, other)
+            if other_square < best_square or (other_square == best_square and other < best):
+                best, other = other, best
+                best_square, other_square = other_square, best_square
+            # Whichever of the two is farther now bounds its own group.
+            lower = math.sqrt(other_square) * scale * _ROUND_DOWN - MIN_DISTANCE
+            if lower < bounds.lower[groups.group_of_centre[other], i]:
+                bounds.lower[groups.group_of_centre[other], i] = lower
     bounds.labels[i] = best
-    bounds.upper[i] = math.sqrt(least) * scale * _UP + FLOOR
-    return rechecked
+    bounds.upper[i] = math.sqrt(best_square) * scale * _ROUND_UP + MIN_DISTANCE
+    return n_refined

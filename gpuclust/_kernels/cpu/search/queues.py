@@ -1,4 +1,4 @@
-"""From a mask of lanes to a list of the rows that need more work."""
+"""Work lists: the indexes of the samples that need more work, built from bit masks of lanes."""
 
 import numpy as np
 
@@ -9,30 +9,30 @@ from gpuclust._kernels.cpu.vector.simd import LANES
 
 
 @inlined
-def first_lanes(count: int) -> int:
-    """The bits of the first ``count`` lanes."""
-    return (1 << min(count, LANES)) - 1
+def first_lanes(n_lanes: int) -> int:
+    """Return the bit mask of the first ``n_lanes`` lanes, or of all if there are fewer."""
+    return (1 << min(n_lanes, LANES)) - 1
 
 
 @inlined
-def enqueue(queue: Array, waiting: int, row: int, lanes: int) -> int:
-    """Append ``row`` plus each set bit of ``lanes``, and give the queue's new length."""
-    while lanes:
-        queue[np.uint64(waiting)] = row + simd.lowest_bit(lanes)
-        waiting += 1
-        lanes &= lanes - 1
-    return waiting
+def enqueue(work_list: Array, length: int, first: int, mask: int) -> int:
+    """Append ``first + lane`` for each lane in the bit mask, and return the list's new length."""
+    while mask:
+        work_list[np.uint64(length)] = first + simd.lowest_bit(mask)
+        length += 1
+        mask &= mask - 1
+    return length
 
 
 @inlined
-def line_up_next(queue: Array, start: int, stop: int) -> None:
-    """Fill a queue of ``LANES`` with consecutive rows, repeating the last if they run out."""
+def line_up_next(work_list: Array, start: int, stop: int) -> None:
+    """List ``LANES`` consecutive samples from ``start``, repeating the last if they run out."""
     for lane in range(LANES):
-        queue[lane] = min(start + lane, stop - 1)
+        work_list[lane] = min(start + lane, stop - 1)
 
 
 @inlined
 def fetch_next_panel(X: Array, start: int) -> None:
-    """Have the panel after the one from ``start`` in cache by the time that it is packed."""
-    lanes = simd.lanes_of(X)
-    simd.prefetch_rows(X, start + lanes, lanes)
+    """Prefetch the samples of the panel that follows the one from ``start``."""
+    n_lanes = simd.lanes_of(X)
+    simd.prefetch_rows(X, start + n_lanes, n_lanes)
