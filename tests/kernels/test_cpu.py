@@ -161,7 +161,7 @@ def test_editing_any_helper_renames_the_cached_kernels(tmp_path):
 
 def test_workers_that_never_ran_hold_no_arrays(monkeypatch):
     queued = []
-    stalled = SimpleNamespace(submit=lambda work: queued.append(work) or Future())
+    stalled = SimpleNamespace(submit=lambda *call: queued.append(call) or Future())
     monkeypatch.setattr(threads, "_executor", lambda: stalled)
     monkeypatch.setattr(threads, "thread_count", lambda: 2)
     values = np.arange(8)
