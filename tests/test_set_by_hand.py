@@ -84,7 +84,6 @@ def test_a_gaussian_mixture(backend, spread):
     [
         {"weights_": [0.5, 0.5]},
         {"weights_": [1.5, -1, 0.5]},
-        {"weights_": [5, 1, 1]},
         {"covariances_": COVARIANCES[:2]},
         {"covariances_": -COVARIANCES},
         {"precisions_cholesky_": np.ones((3, 5, 5))},
@@ -98,7 +97,7 @@ def test_an_unsound_mixture_is_refused(fault):
 
 
 def test_a_bernoulli_mixture():
-    model = built(g.BernoulliMixture(2), weights_=[0.25, 0.75], means_=[[0.9, 0.2], [0.1, 0.5]])
+    model = built(g.BernoulliMixture(2), weights_=[1, 3], means_=[[0.9, 0.2], [0.1, 0.5]])
     assert model.score([[1, 0]]) == pytest.approx(np.log(0.25 * 0.9 * 0.8 + 0.75 * 0.1 * 0.5))
 
 

@@ -24,16 +24,16 @@ __all__ = [
     "EUCLIDEAN",
     "Metric",
     "distances",
-    "distances_with_metric",
     "finished",
     "metric_variant",
     "paired_distances",
     "paired_squared_distances",
+    "reduce_differences",
     "require_table",
 ]
 
 
-def distances_with_metric(differences: Array, metric: Metric) -> Array:
+def reduce_differences(differences: Array, metric: Metric) -> Array:
     """Reduce (..., n_features) differences to (...) distances. This defines every metric."""
     xp = namespace(differences)
     if metric.accumulator == "squares":
@@ -107,7 +107,7 @@ def _fill_by_differences(table: Array, X: Array, Y: Array, metric: Metric) -> No
         if metric.accumulator == "squares":
             others = as_float64(others)  # squares can leave the range of float32
         for x_chunk in chunks(X.shape[0], others.size, X):
-            tile = distances_with_metric(X[x_chunk, None, :] - others, metric)
+            tile = reduce_differences(X[x_chunk, None, :] - others, metric)
             table[x_chunk, y_chunk] = xp.astype(tile, table.dtype, copy=False)
 
 
@@ -159,7 +159,7 @@ def _paired_by_differences(X: Array, Y: Array, labels: Array, metric: Metric) ->
 
     def fill(chunk: slice) -> None:
         differences = as_float64(X[chunk, :]) - xp.take(Y, labels[chunk], axis=0)
-        values[chunk] = distances_with_metric(differences, metric)
+        values[chunk] = reduce_differences(differences, metric)
 
     each_chunk(fill, row_chunks(X), X)
     return values

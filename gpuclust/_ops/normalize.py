@@ -31,9 +31,9 @@ def l2_normalize(points: Array) -> Array:
 
 @operation(
     cpu=lambda: cpu.normalize.cosine_coordinates,
-    work=lambda X, origin, dtype, job_values: job_values // 4,
+    work=lambda X, origin, dtype, total_size: total_size // 4,
 )
-def cosine_coordinates(X: Array, origin: Array, dtype: Any, job_values: int) -> Array:
+def cosine_coordinates(X: Array, origin: Array, dtype: Any, total_size: int) -> Array:
     """Return ``l2_normalize(X)`` with one more feature, minus ``origin``.
 
     The added feature is 1 for a row of zeros and 0 for any other, so that under `COSINE` a row of
@@ -48,7 +48,7 @@ def cosine_coordinates(X: Array, origin: Array, dtype: Any, job_values: int) -> 
         survive the rounding to ``dtype``.
     dtype : dtype
         That of the (n_samples, n_features + 1) result.
-    job_values : int
+    total_size : int
         The number of values in all the tables that will be compared. It chooses between the
         portable and the fused form, so that equal rows in those tables get equal bits.
     """

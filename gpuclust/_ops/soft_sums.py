@@ -129,7 +129,7 @@ def soft_rows(X: Array, components: Components, keep_memberships: bool = False) 
 
     If all of a row's costs overflow, so does its objective.
     """
-    return SoftRows(*soft_findings(X, _on_device_of(components, X), keep_memberships))
+    return SoftRows(*soft_assign(X, _on_device_of(components, X), keep_memberships))
 
 
 def moments(
@@ -232,7 +232,7 @@ def _rows_trial(
     rule: AssignmentRule,
     keep_memberships: bool,
 ) -> Array:
-    """Run a form of `soft_findings` on sample rows, and return its results side by side."""
+    """Run a form of `soft_assign` on sample rows, and return its results side by side."""
     xp = namespace(X)
     components = _trial_components(X, factors_ndim, n_components, rule)
     labels, objectives, memberships = form(X, components, keep_memberships)
@@ -271,13 +271,13 @@ def soft_totals(
 
 
 @operation(
-    cpu=lambda: cpu.soft_sums.soft_findings,
-    gpu=lambda: gpu.soft_sums.soft_findings,
+    cpu=lambda: cpu.soft_sums.soft_assign,
+    gpu=lambda: gpu.soft_sums.soft_assign,
     work=_work,
     trial=_rows_trial,
     variant=_variant,
 )
-def soft_findings(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
+def soft_assign(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
     """Return the fields of `SoftRows`, for arguments on one device."""
     xp = namespace(X)
     n_samples = X.shape[0]

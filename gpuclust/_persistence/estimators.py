@@ -1,12 +1,11 @@
 """What a file stores of an estimator: its class, its parameters and its declared fitted state.
 
 A class declares a fitted attribute by an annotation whose name ends in an underscore, such as
-``labels_: Annotated[Array, "n_samples"]``. The string is the pattern of its shape: axes with commas
-between them, each a name, a name ``+ 1`` or a number, and alternatives with ``or`` between them.
+``labels_: Annotated[Array, "n_samples"]``. The string is the pattern of its shape, as
+`gpuclust._ops.shapes.matches` reads it.
 """
 
 import inspect
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +13,8 @@ from sklearn.base import BaseEstimator
 
 import gpuclust
 from gpuclust._backend import warn
+from gpuclust._ops.shapes import AxisLengths, Shape, matches
 from gpuclust._persistence.table_model import TableModel
-
-Shape = tuple[int, ...]
-Lengths = dict[str, int]  # of the axes, by name
 
 
 class StoredEstimator(NamedTuple):
@@ -94,12 +91,12 @@ def shape_mismatch(cls: type, attributes: dict[str, Any]) -> str | None:
     """
     n_features = attributes.get("n_features_in_")
     # Alternatives can leave several readings of the axes open.
-    readings: list[Lengths] = [{} if n_features is None else {"n_features": n_features}]
+    readings: list[AxisLengths] = [{} if n_features is None else {"n_features": n_features}]
     for name, pattern in declared_attributes(cls).items():
         if pattern is None or attributes.get(name) is None:
             continue
         shape = _shape_of(attributes[name])
-        extended = [new for lengths in readings for new in _matches(shape, pattern, lengths)]
+        extended = [new for lengths in readings for new in matches(shape, pattern, lengths)]
         if not extended:
             wanted = " or ".join(f"({axes})" for axes in pattern.split(" or "))
             known = [f"{axis}={length}" for axis, length in readings[0].items() if axis in pattern]
@@ -112,20 +109,3 @@ def shape_mismatch(cls: type, attributes: dict[str, Any]) -> str | None:
 def _shape_of(value: Any) -> Shape:
     """Return the shape of an array of any library, without moving it, or else of nested lists."""
     return tuple(value.shape) if hasattr(value, "shape") else np.shape(value)
-
-
-def _matches(shape: Shape, pattern: str, known: Lengths) -> Iterator[Lengths]:
-    """For each alternative of the pattern that the shape fits, yield the lengths then known."""
-    for alternative in pattern.split(" or "):
-        axes = alternative.split(", ")
-        if len(axes) != len(shape):
-            continue
-        lengths = dict(known)
-        for axis, length in zip(axes, shape, strict=True):
-            name, _, extra = axis.partition(" + ")
-            length -= int(extra or 0)
-            expected = int(name) if name.isdecimal() else lengths.setdefault(name, length)
-            if length != expected:
-                break
-        else:
-            yield lengths

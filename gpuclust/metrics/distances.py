@@ -12,7 +12,7 @@ from gpuclust._core.context import Context, open_context
 from gpuclust._core.validation import as_table, check_real, count_rows
 from gpuclust._data import ResidentRows
 from gpuclust._data.summary import summarise
-from gpuclust._ops.distances import Metric, distances_with_metric, require_table
+from gpuclust._ops.distances import Metric, reduce_differences, require_table
 from gpuclust.metrics.embedded import Embedded
 from gpuclust.metrics.metric import EmbeddedMetric, resolve
 
@@ -252,7 +252,7 @@ def _pairwise_batched(X: Any, Y: Any, metric_for: _MetricFactory, backend: str) 
             Y = _as_batch(metric.embed(Y), n_samples_Y, n_batches)
             for part in chunks(n_batches, n_differences, X):
                 differences = as_float64(X[part, :, None, :]) - Y[part, None, :, :]
-                distances = distances_with_metric(differences, metric.base_metric)
+                distances = reduce_differences(differences, metric.base_metric)
                 tables[part, ...] = xp.astype(distances, tables.dtype, copy=False)
         else:
             X = _as_batch(X, n_samples_X, n_batches)

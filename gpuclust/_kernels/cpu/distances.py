@@ -99,7 +99,7 @@ def _fill_table(
             tiles.pack(panels[p], Y, indexes, 0, None, None)
         for first in range(top, bottom, COLUMNS):
             for p in range(n_panels):
-                tiles.spill(tile, 0, metrics.folded(metric, panels[p], X, first))
+                tiles.spill(tile, 0, metrics.accumulate_tile(metric, panels[p], X, first))
                 j = strip + p * lanes
                 for i in range(first, min(first + COLUMNS, bottom)):
                     totals = simd.load(tile, (i - first) * lanes)

@@ -88,7 +88,7 @@ def _fill_window(
     tiles.pack(panel, X, indexes, 0, None, None)
     lanes = simd.lanes_of(panel)
     for first in range(0, min(_WINDOW_ROWS, len(Y) - window), COLUMNS):
-        tiles.spill(values, first, metrics.folded(metric, panel, Y, window + first))
+        tiles.spill(values, first, metrics.accumulate_tile(metric, panel, Y, window + first))
         for at in range(first * lanes, (first + COLUMNS) * lanes, lanes):
             simd.store(values, at, metrics.finish_vector(metric, simd.load(values, at)))
 

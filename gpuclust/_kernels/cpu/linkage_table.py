@@ -6,7 +6,7 @@ from gpuclust._backend import Array
 from gpuclust._kernels.cpu.compiler import inlined, kernel
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.vector import simd
-from gpuclust._kernels.cpu.vector.least import place_of_least
+from gpuclust._kernels.cpu.vector.argmin import first_argmin
 from gpuclust._kernels.linkage import MEAN, MINIMUM, LanceWilliamsUpdate, Pairing, Triangle
 
 # These change only speed.
@@ -114,7 +114,7 @@ def _merge_columns(
             for j in range(i):
                 row[j] = row[kept[j]]
 
-        partners[i] = place_of_least(row, i)
+        partners[i] = first_argmin(row, i)
         costs[i] = row[partners[i]]
         for at in range(0, i, lanes):
             lower = simd.bits(simd.load_first(row, at, i - at) < simd.load_first(costs, at, i - at))

@@ -80,7 +80,7 @@ _unequal_counts = tiles.tile_routine(_count_unequal)
 class _KernelMetric(NamedTuple):
     """A `Metric` as kernels take it.
 
-    A subclass implements `folded` as its ``tile``, and `bounded` as its ``bound``.
+    A subclass implements `accumulate_tile` as its ``tile``, and `bounded` as its ``bound``.
     """
 
     finish: int
@@ -94,7 +94,7 @@ class Squares(_KernelMetric):
 
     @staticmethod
     def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
-        return tiles.squared_gaps(panel, Y, first)
+        return tiles.squared_differences(panel, Y, first)
 
     @staticmethod
     def bound(metric: Any, total: Any, difference: Any) -> Any:
@@ -172,11 +172,11 @@ def pair_cost(metric: Metric, n_features: int) -> int:
     return n_features * cost_per_feature + _FIXED_COST
 
 
-def folded(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+def accumulate_tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
     """Return the tile of unfinished totals between the panel and ``Y[first:]``, in a kernel."""
 
 
-overload(folded, jit_options=INLINED, strict=False)(
+overload(accumulate_tile, jit_options=INLINED, strict=False)(
     lambda metric, panel, Y, first: metric.instance_class.tile
 )
 

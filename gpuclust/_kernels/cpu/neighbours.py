@@ -192,7 +192,7 @@ def _search(
             end = min(begin + leaves_per_bucket * LEAF_SIZE, len(tree.points))
             n_pairs += (end - begin) * lanes
             for block in range(begin, end, COLUMNS):
-                tile = metrics.folded(metric, panel, tree.points, block)
+                tile = metrics.accumulate_tile(metric, panel, tree.points, block)
                 min_distances = tiles.column_of(tile, 0)
                 for offset in range(1, COLUMNS):
                     min_distances = simd.minimum(tiles.column_of(tile, offset), min_distances)

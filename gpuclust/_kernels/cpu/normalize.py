@@ -22,7 +22,7 @@ def l2_normalize(points: Array) -> Array:
     return _normalize_and_centre(points, np.zeros(points.shape[1]), points.dtype)
 
 
-def cosine_coordinates(X: Array, origin: Array, dtype: Any, job_values: int) -> Array:
+def cosine_coordinates(X: Array, origin: Array, dtype: Any, total_size: int) -> Array:
     """Return the normalised rows and a feature that marks rows of zeros, minus ``origin``."""
     return _normalize_and_centre(X, origin, dtype)
 

@@ -66,7 +66,7 @@ def soft_totals(
     return *accumulator.unpadded(*sums), objective
 
 
-def soft_findings(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
+def soft_assign(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
     """Return the fields of `SoftRows`."""
     assigner = _Assigner(X, components, as_weights=False)
     n_samples = len(X)
@@ -164,7 +164,7 @@ def _fill_diagonal_costs(
         tiles.pack(panel, X, indexes, 0, None, None)
         fetch_next_panel(X, first + p * lanes)
         for block in range(0, n_components, COLUMNS):
-            tile = tiles.squared_gaps(panel, (centres, factors), block)
+            tile = tiles.squared_differences(panel, (centres, factors), block)
             for offset in range(COLUMNS):  # a fixed count, so that the tile stays in registers
                 j = block + offset
                 if j < n_components:

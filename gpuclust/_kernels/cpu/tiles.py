@@ -194,7 +194,7 @@ def _add_int16_pair_products(builder: Any, total: Any, x: Any, y: Any) -> Any:
 
 
 # Squared Euclidean distances. If Y is a pair of arrays, the second scales each difference.
-squared_gaps = tile_routine(_add_squared_difference)
+squared_differences = tile_routine(_add_squared_difference)
 # Dot products of int16 rows, which the panel and Y hold two features to an int32.
 int16_products = tile_routine(_add_int16_pair_products)
 

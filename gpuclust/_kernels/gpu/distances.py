@@ -7,7 +7,7 @@ from gpuclust._backend import Array, namespace
 from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.launcher import launch, ready
 from gpuclust._kernels.gpu.metrics import distance_tile, tile_arguments
-from gpuclust._kernels.gpu.tiles import ceil_div, depth_step, exact_paired_squares, row_range
+from gpuclust._kernels.gpu.tiles import ceil_div, exact_paired_squares, features_per_step, row_range
 from gpuclust._kernels.metric import EUCLIDEAN, Metric
 
 # This changes only speed.
@@ -32,7 +32,7 @@ def paired_squared_distances(X: Array, Y: Array, labels: Array) -> Array:
         ceil_div(n_samples, PAIRED_ROWS),
         *(ready(X), ready(Y, np.float64), ready(labels, np.int32), squares, np.int64(n_samples)),
         D=n_features,
-        BK=depth_step(n_features, 32),
+        BK=features_per_step(n_features, 32),
         BM=PAIRED_ROWS,
     )
     return squares
@@ -50,7 +50,7 @@ def _fill_table(
     table: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
-    FOLD: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
     FINISH: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -62,7 +62,7 @@ def _fill_table(
     i_live = i < n_samples
     j_live = j < n_others
     values = distance_tile(
-        X, i, i_live, Y, j, j_live, origin, scale, p, D, BK, FOLD, FINISH, ANY_UNIT=True
+        X, i, i_live, Y, j, j_live, origin, scale, p, D, BK, ACCUMULATOR, FINISH, ANY_UNIT=True
     )
     cells = table + i[:, None] * n_others + j[None, :]
     tl.store(cells, values, mask=i_live[:, None] & j_live[None, :])

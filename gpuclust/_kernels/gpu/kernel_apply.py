@@ -54,7 +54,7 @@ def _multiply(
     n_vectors: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
-    FOLD: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
     FINISH: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -71,7 +71,9 @@ def _multiply(
     for start in range(0, n_others, BN):
         j = start + tl.arange(0, BN).to(tl.int64)
         j_live = j < n_others
-        values = distance_tile(X, i, i_live, Y, j, j_live, origin, scale, p, D, BK, FOLD, FINISH)
+        values = distance_tile(
+            X, i, i_live, Y, j, j_live, origin, scale, p, D, BK, ACCUMULATOR, FINISH
+        )
         values = tl.where(j_live[None, :], values, 0.0)
         mask = j_live[:, None] & columns_live
         vectors = tl.load(V + j[:, None] * n_vectors + columns[None, :], mask=mask, other=0.0)
@@ -94,7 +96,7 @@ def _reduce_by_label(
     n_labels: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
-    FOLD: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
     FINISH: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -111,7 +113,9 @@ def _reduce_by_label(
     for start in range(tl.load(starts + label), stop, BN):
         j = start + tl.arange(0, BN).to(tl.int64)
         j_live = j < stop
-        values = distance_tile(X, i, i_live, Y, j, j_live, origin, scale, p, D, BK, FOLD, FINISH)
+        values = distance_tile(
+            X, i, i_live, Y, j, j_live, origin, scale, p, D, BK, ACCUMULATOR, FINISH
+        )
         in_label = j_live[None, :]
         total += tl.sum(tl.where(in_label, values, 0.0), axis=1).to(tl.float64)
         maximum = tl.maximum(maximum, tl.max(tl.where(in_label, values, 0.0), axis=1))

@@ -18,7 +18,7 @@ from gpuclust._kernels.metric import TRUSTED_FRACTION, Metric
 # These change results, by rounding.
 # Up to this many features a product saves little over differences, and nearly every tile has a pair
 # for which it cancels.
-NARROW = tl.constexpr(8)
+FEW_FEATURES = tl.constexpr(8)
 _TRUSTED_FRACTION = tl.constexpr(TRUSTED_FRACTION)
 # Outside this range a float32 sum of squares may have lost terms to underflow, or overflowed.
 _MIN_FLOAT32_SQUARE = tl.constexpr(2.0**-100)
@@ -47,7 +47,7 @@ def tile_constants(X: Array, metric: Metric) -> dict[str, Any]:
         "BK": _FEATURES_PER_STEP,
         "BM": tile_rows,
         "BN": float32_columns * 4 // X.itemsize,
-        "FOLD": metric.accumulator,
+        "ACCUMULATOR": metric.accumulator,
         "FINISH": metric.finish,
     }
 
@@ -65,35 +65,35 @@ def distance_tile(
     p: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
-    FOLD: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
     FINISH: tl.constexpr,
     ANY_UNIT: tl.constexpr = False,
 ) -> tl.tensor:
-    """Return the tile of distances under the metric that ``FOLD`` and ``FINISH`` name.
+    """Return the tile of distances under the metric that ``ACCUMULATOR`` and ``FINISH`` name.
 
     ``origin`` is a point near the rows, about which products are taken. With ``ANY_UNIT``, sums of
     squares that leave the range of float32 are recomputed in float64.
     """
     DTYPE: tl.constexpr = X.dtype.element_ty
-    if FOLD == "squares":
+    if ACCUMULATOR == "squares":
         squares = squares_tile(X, i, i_live, Y, j, j_live, origin, D, BK)
         values = _finish(squares, scale.to(DTYPE), FINISH)
         if ANY_UNIT and tl.float32 == DTYPE:
             in_range = (squares > _MIN_FLOAT32_SQUARE) & (squares < _MAX_FLOAT32_SQUARE)
             if any_of(i_live[:, None] & j_live[None, :] & ~in_range):
-                exact = squared_gaps(X, i, i_live, Y, j, j_live, D, tl.float64)
+                exact = squared_differences(X, i, i_live, Y, j, j_live, D, tl.float64)
                 values = tl.where(in_range, values, _finish(exact, scale, FINISH).to(DTYPE))
     else:
         totals = tl.zeros((i.shape[0], j.shape[0]), DTYPE)
         for feature in range(D):
             magnitudes = tl.abs(_differences(X, i, i_live, Y, j, j_live, feature, D, DTYPE))
-            if FOLD == "absolute":
+            if ACCUMULATOR == "absolute":
                 totals += magnitudes
-            elif FOLD == "unequal":
+            elif ACCUMULATOR == "unequal":
                 totals += (magnitudes > 0).to(DTYPE)
             else:
                 totals = tl.maximum(totals, magnitudes)
-        if FOLD == "power":  # relative to the largest difference, so that no power overflows
+        if ACCUMULATOR == "power":  # relative to the largest difference, so that no power overflows
             largest = tl.where(totals > 0, totals, 1.0)
             powers = tl.zeros(totals.shape, DTYPE)
             for feature in range(D):
@@ -121,8 +121,8 @@ def squares_tile(
     It comes from |x|^2 - 2 x.y + |y|^2 on tensor cores, and from differences where that cancels.
     """
     DTYPE: tl.constexpr = X.dtype.element_ty
-    if D <= NARROW:
-        squares = squared_gaps(X, i, i_live, Y, j, j_live, D, DTYPE)
+    if D <= FEW_FEATURES:
+        squares = squared_differences(X, i, i_live, Y, j, j_live, D, DTYPE)
     else:
         products = tl.zeros((i.shape[0], j.shape[0]), DTYPE)
         x_norms = tl.zeros(i.shape, DTYPE)
@@ -137,13 +137,13 @@ def squares_tile(
         squares = norms - 2 * products
         accurate = squares > norms * _TRUSTED_FRACTION
         if any_of(i_live[:, None] & j_live[None, :] & ~accurate):
-            recomputed = squared_gaps(X, i, i_live, Y, j, j_live, D, DTYPE)
+            recomputed = squared_differences(X, i, i_live, Y, j, j_live, D, DTYPE)
             squares = tl.where(accurate, squares, recomputed)
     return squares
 
 
 @jit
-def squared_gaps(
+def squared_differences(
     X: tl.tensor,
     i: tl.tensor,
     i_live: tl.tensor,

@@ -14,14 +14,19 @@ import triton.language as tl
 from gpuclust._backend import Array, central_point, constant, namespace, to_host
 from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.launcher import launch, ready
-from gpuclust._kernels.gpu.metrics import distance_tile, squared_gaps, squares_tile, tile_constants
+from gpuclust._kernels.gpu.metrics import (
+    distance_tile,
+    squared_differences,
+    squares_tile,
+    tile_constants,
+)
 from gpuclust._kernels.gpu.tiles import (
     INF,
-    DeviceFrame,
+    DeviceScaling,
     any_of,
     ceil_div,
-    load_in_frame,
-    power_of_two_from,
+    load_scaled,
+    next_power_of_two,
     row_range,
 )
 from gpuclust._kernels.neighbour_rules import NeighbourCache, Rules
@@ -57,7 +62,7 @@ def neighbours(
     if metric.accumulator not in cache.gpu_arrays:
         cache.gpu_arrays[metric.accumulator] = _search_arrays(ready(X), filtered)
 
-    capacity = max(2, power_of_two_from(n_neighbors))
+    capacity = max(2, next_power_of_two(n_neighbors))
     constants = tile_constants(X, metric)
     constants |= {"BM": max(16, min(constants["BM"], _KEPT_CELLS // capacity)), "BN": 16}
     n_blocks = ceil_div(n_queries, constants["BM"])
@@ -98,7 +103,7 @@ def _search_arrays(X: Array, filtered: bool) -> SearchArrays:
         return SearchArrays(X, X, ready(central_point(X)), X, np.float64(1))
     xp = namespace(X)
     n_samples, n_features = X.shape
-    centring = DeviceFrame.of(X)
+    centring = DeviceScaling.of(X)
     coarse = xp.empty(X.shape, dtype=xp.float32)
     slacks = xp.empty(n_samples, dtype=xp.float32)
     arguments = X, *centring, coarse, slacks, np.int64(n_samples)
@@ -124,7 +129,7 @@ def _coarsen(
     squares = tl.zeros((BM,), tl.float32)
     for start in range(0, D, BK):
         columns = start + tl.arange(0, BK)
-        x = load_in_frame(X, scaled_origin, scale, rows, rows < n, columns, D)
+        x = load_scaled(X, scaled_origin, scale, rows, rows < n, columns, D)
         x = tl.minimum(tl.maximum(x, -_MAX_COORDINATE), _MAX_COORDINATE)
         squares += tl.sum(x * x, axis=1)
         mask = (rows < n)[:, None] & (columns < D)[None, :]
@@ -152,7 +157,7 @@ def _search(
     costs: tl.tensor,
     D: tl.constexpr,
     BK: tl.constexpr,
-    FOLD: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
     FINISH: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -183,13 +188,15 @@ def _search(
             # The tile's relative error grows with the number of additions.
             lower_bounds = rough * (1 - 2.0**-7 - D * 2.0**-16) - tl.load(slacks + i)[:, None]
             if any_of(allowed & ~(lower_bounds > max_coarse_cost[:, None] * h_sums)):
-                tile = squared_gaps(X, i, live, X, j, j < n, D, tl.float64) * scale
+                tile = squared_differences(X, i, live, X, j, j < n, D, tl.float64) * scale
                 tile = tl.where(allowed, tile / (h_i[:, None] + h_j[None, :]), INF)
                 kept_costs, kept_rows = _keep_cheapest(tile, j, kept_costs, kept_rows)
                 max_cost = tl.max(kept_costs, axis=1) / scale * coarse_scale * coarse_scale
                 max_coarse_cost = max_cost.to(tl.float32) + 2.0**-100
         else:
-            tile = distance_tile(X, i, live, X, j, j < n, origin, scale, p, D, BK, FOLD, FINISH)
+            tile = distance_tile(
+                X, i, live, X, j, j < n, origin, scale, p, D, BK, ACCUMULATOR, FINISH
+            )
             tile = tl.where(allowed, tile / (h_i[:, None] + h_j[None, :]), INF)
             kept_costs, kept_rows = _keep_cheapest(tile, j, kept_costs, kept_rows)
 

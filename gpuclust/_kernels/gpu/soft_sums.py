@@ -30,7 +30,7 @@ from gpuclust._kernels.gpu.tiles import (
     add_product,
     add_product_in_float64,
     ceil_div,
-    depth_step,
+    features_per_step,
     load_centred,
     load_rows,
     row_range,
@@ -39,7 +39,7 @@ from gpuclust._kernels.gpu.tiles import (
 # These change results, though only by rounding, as they set the order of the sums.
 ROWS_PER_WARP = 32  # one for each thread
 _ENOUGH_PROGRAMS = 4096  # to fill a large card; more slabs would only add partial sums
-_LEAST_SLAB_ROWS = 512  # enough to outweigh writing the slab's partial sums
+_MIN_SLAB_ROWS = 512  # enough to outweigh writing the slab's partial sums
 
 # These change only speed.
 _SCORE_WARPS = 4
@@ -84,7 +84,7 @@ class _Scorer:
         self.n_components, n_features = centres.shape
         self.parameters = ready(centres), ready(factors), ready(biases)
         self.rule = _fused_rule(rule)
-        self.step = depth_step(n_features, 32 if has_products else 256 // centres.itemsize)
+        self.step = features_per_step(n_features, 32 if has_products else 256 // centres.itemsize)
         self.rows_fit_a_tile = n_features <= self.step
         self.constants: dict[str, Any] = {
             "D": n_features,
@@ -158,7 +158,7 @@ def soft_totals(
             scales *= weights[chunk]
             objectives = objectives * weights[chunk]
         n_slabs = min(
-            ceil_div(_ENOUGH_PROGRAMS, programs_per_slab), ceil_div(len(rows), _LEAST_SLAB_ROWS)
+            ceil_div(_ENOUGH_PROGRAMS, programs_per_slab), ceil_div(len(rows), _MIN_SLAB_ROWS)
         )
         partial_sums = xp.empty((n_slabs, n_sums))
         launch(
@@ -196,7 +196,7 @@ def soft_totals(
     return sums[:n_components], offsets, products, objective
 
 
-def soft_findings(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
+def soft_assign(X: Array, components: Components, keep_memberships: bool) -> tuple[Array, ...]:
     """Return the fields of `SoftRows`."""
     scorer = _Scorer(components, has_products=components.factors.ndim == 3)
     if not keep_memberships:

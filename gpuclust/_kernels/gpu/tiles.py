@@ -17,14 +17,14 @@ from gpuclust._kernels.gpu.compiler import jit
 INF = tl.constexpr(float("inf"))
 
 
-class DeviceFrame(NamedTuple):
-    """The centring and scale of some rows, in their dtype, as `to_frame` takes them."""
+class DeviceScaling(NamedTuple):
+    """The centring and scale of some rows, in their dtype, as `centre_and_scale` takes them."""
 
     scaled_origin: Array
     scale: np.floating
 
     @classmethod
-    def of(cls, X: Array) -> "DeviceFrame":
+    def of(cls, X: Array) -> "DeviceScaling":
         """Return the centring and scale that suit ``X``, with the origin on its device."""
         origin, scale = Frame.of(X)
         with np.errstate(over="ignore"):  # then every row counts as far, which costs only time
@@ -36,14 +36,14 @@ def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def power_of_two_from(number: int) -> int:
+def next_power_of_two(number: int) -> int:
     """Return the smallest power of two that is at least ``number``."""
     return 1 << (number - 1).bit_length()
 
 
-def depth_step(n_features: int, max_step: int) -> int:
+def features_per_step(n_features: int, max_step: int) -> int:
     """Return ``BK``, a power of two up to ``max_step``. Tensor cores need at least 16."""
-    return min(max_step, max(16, power_of_two_from(n_features)))
+    return min(max_step, max(16, next_power_of_two(n_features)))
 
 
 @jit
@@ -76,7 +76,7 @@ def load_centred(
 
 
 @jit
-def to_frame(values: tl.tensor, scaled_origin: tl.tensor, scale: tl.tensor) -> tl.tensor:
+def centre_and_scale(values: tl.tensor, scaled_origin: tl.tensor, scale: tl.tensor) -> tl.tensor:
     """Return ``(values - origin) * scale`` in float32.
 
     Scaling comes first, so that no difference overflows.
@@ -85,7 +85,7 @@ def to_frame(values: tl.tensor, scaled_origin: tl.tensor, scale: tl.tensor) -> t
 
 
 @jit
-def load_in_frame(
+def load_scaled(
     X: tl.tensor,
     scaled_origin: tl.tensor,
     scale: tl.tensor,
@@ -94,13 +94,13 @@ def load_in_frame(
     features: tl.tensor,
     D: tl.constexpr,
 ) -> tl.tensor:
-    """Return `load_rows`, centred and scaled by `to_frame`."""
+    """Return `load_rows`, centred and scaled by `centre_and_scale`."""
     origin = tl.load(scaled_origin + features, mask=features < D, other=0.0)
-    return to_frame(load_rows(X, rows, live, features, D), origin[None, :], scale)
+    return centre_and_scale(load_rows(X, rows, live, features, D), origin[None, :], scale)
 
 
 @jit
-def paired_gaps(
+def paired_differences(
     X: tl.tensor,
     i: tl.tensor,
     Y: tl.tensor,
@@ -128,7 +128,7 @@ def exact_paired_squares(
     """Return ``|X[i] - Y[j]|^2`` in float64, for each pair of indexes."""
     squares = tl.zeros(i.shape, tl.float64)
     for start in range(0, D, BK):
-        differences = paired_gaps(X, i, Y, j, live, start + tl.arange(0, BK), D)
+        differences = paired_differences(X, i, Y, j, live, start + tl.arange(0, BK), D)
         squares += tl.sum(differences * differences, axis=1)
     return squares
 

@@ -18,7 +18,7 @@ from gpuclust._kernels.cpu.search.tree import KDTree
 from gpuclust._kernels.cpu.sequential import sequential
 from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 from gpuclust._kernels.cpu.vector import simd
-from gpuclust._kernels.cpu.vector.least import place_of_least
+from gpuclust._kernels.cpu.vector.argmin import first_argmin
 from gpuclust._kernels.cpu.vector.simd import LANES
 from gpuclust._kernels.linkage import CENTROID, WARD
 from gpuclust._linalg.spanning_tree import Edges
@@ -230,7 +230,7 @@ def _nearest_in_table(table: Triangle, excluded: Array, costs: Array, i: int) ->
     cells, row_starts = table
     for k in range(len(row_starts)):
         costs[k] = np.inf if excluded[k] else cells[_cell(row_starts, i, k)]
-    nearest = place_of_least(costs, len(row_starts))
+    nearest = first_argmin(costs, len(row_starts))
     return nearest, costs[nearest]
 
 

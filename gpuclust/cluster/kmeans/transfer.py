@@ -19,7 +19,7 @@ from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, round_up
 from gpuclust._kernels.cpu.sequential import sequential
 from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 from gpuclust._kernels.cpu.vector import simd
-from gpuclust._kernels.cpu.vector.least import place_of_least
+from gpuclust._kernels.cpu.vector.argmin import first_argmin
 from gpuclust._kernels.cpu.vector.simd import lanes_for
 from gpuclust._ops.group_sums import group_sums
 from gpuclust.cluster.kmeans.lloyd import Clustering, Lloyd
@@ -90,7 +90,7 @@ class Transfers:
 
 
 def hartigan(block: Block, descent: Result[Clustering], max_passes: int) -> Result[Clustering]:
-    """Go on from a descent of Lloyd's on all these rows, until no single move lowers the inertia."""
+    """Go on from a descent of Lloyd's on all these rows, until no single move lowers inertia."""
     X, weights = block.X, block.weights
     rows, centres = ResidentRows(X, weights), descent.state.centres
     result = Transfers(X, weights).run(rows.map(assignment.labels, centres), centres, max_passes)
@@ -169,7 +169,7 @@ def _transfer_rows(
             simd.store(changes, first, change)
 
         changes[i] = -_MIN_GAIN * alpha * (auau if invariant else uau)  # which a move must beat
-        j = np.int32(place_of_least(changes, len(n_members)))
+        j = np.int32(first_argmin(changes, len(n_members)))
         if not changes[j] < changes[i]:
             continue
         labels[row] = j

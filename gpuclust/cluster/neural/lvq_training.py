@@ -4,8 +4,8 @@
     -rate (x - p)   if not.
 
 Where classes overlap, a prototype can win more wrong rows than right ones, and would then be pushed
-away without end. So a push takes none beyond a greatest displacement from where it began: online, such
-a push is skipped; in a batch, which sums many, it is cut short.
+away without end. So a push takes none beyond a greatest displacement from where it began: online,
+such a push is skipped; in a batch, which sums many, it is cut short.
 """
 
 from dataclasses import dataclass

@@ -17,8 +17,8 @@ from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined
 from gpuclust._kernels.cpu.sequential import sequential
 from gpuclust._kernels.cpu.threads import VALUES_BETWEEN_INTERRUPTS
 from gpuclust._kernels.cpu.vector import simd
+from gpuclust._kernels.cpu.vector.argmin import first_argmin
 from gpuclust._kernels.cpu.vector.elementary import exp
-from gpuclust._kernels.cpu.vector.least import place_of_least
 from gpuclust._kernels.cpu.vector.simd import lanes_for
 from gpuclust._ops.shapes import require_shapes
 from gpuclust.cluster.neural.grid import BUBBLE_EDGE
@@ -233,7 +233,7 @@ def _learn(
                 offset = simd.load(blocks, (block * n_features + column) * _LANES) - X[i, column]
                 total, other = other, simd.fma(offset, offset, total)
             simd.store(squared_distances, block * _LANES, total + other)
-        winner = place_of_least(squared_distances, n_prototypes)
+        winner = first_argmin(squared_distances, n_prototypes)
 
         if supervision is not None:
             is_wrong = supervision.row_classes[i] != supervision.prototype_classes[winner]

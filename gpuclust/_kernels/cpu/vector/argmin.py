@@ -8,7 +8,7 @@ from gpuclust._kernels.cpu.vector import simd
 
 
 @inlined
-def place_of_least(values: Array, count: int) -> Any:
+def first_argmin(values: Array, count: int) -> Any:
     """Return the index of the minimum of ``values[:count]``, and the lowest such index in a tie."""
     lanes = simd.lanes_of(values)
     min_value = values[0]
