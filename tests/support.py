@@ -50,7 +50,7 @@ def _with_outliers(rng, shape):
     return X
 
 
-# Each defeats a different shortcut: the expansion, a low-precision screen, or float32's range.
+# Each defeats a different shortcut: the expansion, a low-precision filter, or float32's range.
 HARD_TABLES = {
     "plain": lambda rng, shape: rng.standard_normal(shape),
     "far origin": lambda rng, shape: rng.standard_normal(shape) + 1e5,

@@ -123,17 +123,17 @@ def read_scalars(*scalars: Array) -> list[float]:
     return list(to_host(stacked).tolist())
 
 
-def chunks(n_rows: int, values_per_row: int, like: Array, least: int = 1) -> Iterator[slice]:
+def chunks(n_rows: int, values_per_row: int, like: Array, min_rows: int = 1) -> Iterator[slice]:
     """Return slices of ``range(n_rows)`` whose float64 temporaries suit the device of ``like``.
 
-    Each slice but the last has at least ``least`` rows.
+    Each slice but the last has at least ``min_rows`` rows.
     """
     budget = HOST_CHUNK_BYTES if is_host(like) else DEVICE_CHUNK_BYTES
     if 8 * n_rows * values_per_row > _MIN_DEVICE_CHUNK_BYTES and compat.is_cupy_array(like):
         # Not what is free, which would make the rounding of sums differ from run to run.
         device_budget = gpu.capacity(like.device) // _CHUNKS_PER_DEVICE
         budget = min(budget, max(device_budget, _MIN_DEVICE_CHUNK_BYTES))
-    step = max(least, budget // (8 * max(1, values_per_row)))
+    step = max(min_rows, budget // (8 * max(1, values_per_row)))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 

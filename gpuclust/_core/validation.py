@@ -151,18 +151,18 @@ def as_generator(random_state: Seed) -> np.random.Generator:
     if random_state is None or isinstance(random_state, np.random.RandomState):
         # Like scikit-learn, follow np.random.seed when no seed is given.
         return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1, size=4))
-    return np.random.default_rng(check_integer("random_state", random_state, least=0))
+    return np.random.default_rng(check_integer("random_state", random_state, minimum=0))
 
 
-def check_integer(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+def check_integer(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
 
 
-def check_real(name: str, value: Any, least: float = 0.0) -> float:
-    if not isinstance(value, Real) or not least <= float(value) < math.inf:
-        raise ValueError(f"{name} must be a finite number of at least {least:g}, not {value!r}.")
+def check_real(name: str, value: Any, minimum: float = 0.0) -> float:
+    if not isinstance(value, Real) or not minimum <= float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number of at least {minimum:g}, not {value!r}.")
     return float(value)
 
 

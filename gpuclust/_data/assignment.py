@@ -44,7 +44,7 @@ def nearest_two(block: Block, centres: Array) -> Array:
     centres = to_device_of(centres, block.X)
     indexes = xp.arange(centres.shape[0], dtype=xp.int32, device=centres.device)
     seconds = []
-    for part in chunks(block.X.shape[0], centres.shape[0], centres, least=_MIN_CHUNK_ROWS):
+    for part in chunks(block.X.shape[0], centres.shape[0], centres, min_rows=_MIN_CHUNK_ROWS):
         table = distances(block.X[part, :], centres)
         is_first = first[part][:, None] == indexes
         seconds.append(xp.argmin(xp.where(is_first, xp.inf, table), axis=1))

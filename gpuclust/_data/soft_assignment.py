@@ -89,7 +89,7 @@ def objective_and_squared_memberships(block: Block, components: Components) -> A
     block = _rows_with_weight(block, components)
     totals = xp.zeros(2, dtype=xp.float64, device=block.X.device)
     n_components = components.centres.shape[0]
-    for part in chunks(block.X.shape[0], n_components, block.X, least=_MIN_CHUNK_ROWS):
+    for part in chunks(block.X.shape[0], n_components, block.X, min_rows=_MIN_CHUNK_ROWS):
         assigned = soft_rows(block.X[part, :], components, keep_memberships=True)
         terms = as_float64(xp.stack([assigned.objectives, squared_norms(assigned.memberships)]))
         totals += xp.sum(terms if block.weights is None else terms * block.weights[part], axis=1)

@@ -382,11 +382,11 @@ class PCA(Transformer, Estimator):
         check_option("svd_solver", self.svd_solver, _SOLVERS)
         check_real("tol", self.tol)
         if self.iterated_power != "auto":
-            check_integer("iterated_power", self.iterated_power, least=0)
+            check_integer("iterated_power", self.iterated_power, minimum=0)
         check_integer("n_oversamples", self.n_oversamples)
         check_option("power_iteration_normalizer", self.power_iteration_normalizer, _NORMALIZERS)
         if not isinstance(self.random_state, np.random.Generator | np.random.RandomState | None):
-            check_integer("random_state", self.random_state, least=0)
+            check_integer("random_state", self.random_state, minimum=0)
 
         shape = getattr(X, "shape", ())  # X has not been checked, and may be a list or a path
         work = Workload("pairs", shape[-1] if shape else 1)

@@ -98,7 +98,7 @@ def _minkowski(p: float) -> Metric:
     """Return the Minkowski metric of order p, as a faster special case where there is one."""
     if p == math.inf:
         return _CHEBYSHEV
-    p = check_real("p", p, least=_MIN_MINKOWSKI_P)
+    p = check_real("p", p, minimum=_MIN_MINKOWSKI_P)
     if p == 1:
         return _MANHATTAN
     if p == 2:

@@ -126,7 +126,7 @@ class BaseMixture(DensityMixin, Estimator, ABC):
         """
         n_components = check_integer("n_components", self.n_components)
         n_init = check_integer("n_init", self.n_init)
-        max_iter = check_integer("max_iter", self.max_iter, least=0)
+        max_iter = check_integer("max_iter", self.max_iter, minimum=0)
         tol = check_real("tol", self.tol)
         check_option("init_params", self.init_params, starts.METHODS)
         rng = as_generator(self.random_state)

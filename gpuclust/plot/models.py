@@ -38,7 +38,7 @@ def dendrogram(model: Any, ax: Axes | None = None, *, n_leaves: int = 30) -> Axe
     >>> len(plot.dendrogram(model, Figure().subplots()).get_xticklabels())
     4
     """
-    n_leaves = check_integer("n_leaves", n_leaves, least=2)
+    n_leaves = check_integer("n_leaves", n_leaves, minimum=2)
     linkage_matrix = to_host_float64(getattr(model, "linkage_matrix_", model))
     heights = linkage_matrix[:, 2]
     n_clusters = getattr(model, "n_clusters_", 1)

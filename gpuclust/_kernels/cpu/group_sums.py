@@ -5,7 +5,7 @@ import numpy as np
 from gpuclust._backend import Array
 from gpuclust._kernels.caches import GroupSumsCache
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
-from gpuclust._kernels.cpu.search.queues import enqueue, first_lanes
+from gpuclust._kernels.cpu.search.work_lists import enqueue, first_lanes
 from gpuclust._kernels.cpu.threads import sum_over_spans
 from gpuclust._kernels.cpu.vector import simd
 from gpuclust._kernels.cpu.vector.simd import DOUBLES, LANES

@@ -13,7 +13,7 @@ import numpy as np
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import metrics, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
-from gpuclust._kernels.cpu.search.queues import line_up_next
+from gpuclust._kernels.cpu.search.work_lists import line_up_next
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd

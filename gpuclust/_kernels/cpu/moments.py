@@ -12,7 +12,7 @@ from gpuclust._backend import Array
 from gpuclust._kernels.components import SecondMoments
 from gpuclust._kernels.cpu import tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
-from gpuclust._kernels.cpu.search.queues import enqueue, first_lanes
+from gpuclust._kernels.cpu.search.work_lists import enqueue, first_lanes
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd
 from gpuclust._kernels.cpu.vector.simd import lanes_for

@@ -9,7 +9,7 @@ from gpuclust._kernels.cpu.compiler import frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.distances import exact_square
 from gpuclust._kernels.cpu.search.bounded_search import BoundedSearch
 from gpuclust._kernels.cpu.search.filters import update_two_best
-from gpuclust._kernels.cpu.search.queues import fetch_next_panel, first_lanes, line_up_next
+from gpuclust._kernels.cpu.search.work_lists import fetch_next_panel, first_lanes, line_up_next
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd

@@ -14,8 +14,8 @@ import numpy as np
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import metrics, tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel
-from gpuclust._kernels.cpu.search.queues import first_lanes
 from gpuclust._kernels.cpu.search.tree import LEAF_SIZE, KDTree, node_ranges
+from gpuclust._kernels.cpu.search.work_lists import first_lanes
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd

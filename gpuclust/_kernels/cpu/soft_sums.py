@@ -21,7 +21,7 @@ from gpuclust._kernels.components import (
 from gpuclust._kernels.cpu import tiles
 from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, round_up
 from gpuclust._kernels.cpu.moments import RUN_ROWS, MomentAccumulator
-from gpuclust._kernels.cpu.search.queues import fetch_next_panel, line_up_next
+from gpuclust._kernels.cpu.search.work_lists import fetch_next_panel, line_up_next
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans, sum_over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd

@@ -11,8 +11,8 @@ import numpy as np
 import triton.language as tl
 
 from gpuclust._backend import Array, constant
-from gpuclust._kernels.frame import Frame
 from gpuclust._kernels.gpu.compiler import jit
+from gpuclust._kernels.scaling import Frame
 
 INF = tl.constexpr(float("inf"))
 

@@ -299,7 +299,7 @@ class FuzzyCMeans(ClusterMixin, Estimator):
         return squared_distances_to(centres, Memberships(self._checked_fuzzifier()))
 
     def _checked_fuzzifier(self) -> float:
-        m = check_real("m", self.m, least=1)
+        m = check_real("m", self.m, minimum=1)
         max_m = _FLOAT64_LOG_RANGE / math.log(max(self.n_clusters, 2))
         if not 1 < m < max_m:
             raise ValueError(

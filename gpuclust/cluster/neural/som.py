@@ -390,7 +390,7 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
         neighborhood = check_option("neighborhood", self.neighborhood, _FINAL_WIDTHS)
         longer_side = max(self._sides)
         first_width = max(longer_side / 3, 1.0) if self.sigma is None else self.sigma
-        first_width = check_real("sigma", first_width, least=0.01)
+        first_width = check_real("sigma", first_width, minimum=0.01)
         usual_width = float(np.interp(longer_side, _MAP_SIDES, _FINAL_WIDTHS[neighborhood]))
         final_width = (
             min(usual_width, first_width) if self.final_sigma is None else self.final_sigma
@@ -400,7 +400,7 @@ class SelfOrganizingMap(Transformer, ClusterMixin, Estimator):
             self._geometry,
             is_bubble=neighborhood == "bubble",
             first_width=first_width,
-            final_width=check_real("final_sigma", final_width, least=0.01),
+            final_width=check_real("final_sigma", final_width, minimum=0.01),
             n_passes=check_integer("max_iter", self.max_iter),
         )
 

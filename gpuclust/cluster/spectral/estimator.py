@@ -242,13 +242,13 @@ class SpectralClustering(ClusterMixin, Estimator):
         n_components = self.n_components
         if n_components is not None:
             n_components = check_integer("n_components", n_components)
-        max_clusters = check_integer("max_clusters", self.max_clusters, least=2)
+        max_clusters = check_integer("max_clusters", self.max_clusters, minimum=2)
         assign_labels = check_option("assign_labels", self.assign_labels, _ASSIGNMENTS)
         tol = _EIGEN_TOL if self.eigen_tol == "auto" else check_real("eigen_tol", self.eigen_tol)
         return Settings(
             affinity=self._checked_affinity(),
             gamma=self.gamma,
-            n_neighbors=check_integer("n_neighbors", self.n_neighbors, least=2),
+            n_neighbors=check_integer("n_neighbors", self.n_neighbors, minimum=2),
             normalize=bool(self.normalize),
             n_clusters=self._checked_n_clusters(max_clusters),
             max_clusters=max_clusters,
@@ -291,7 +291,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             self._refuse_changed(f"assign_labels={self.assign_labels!r}", "threshold")
         if self.threshold is None:
             return None
-        return check_real("threshold", self.threshold, least=-np.inf)
+        return check_real("threshold", self.threshold, minimum=-np.inf)
 
 
 def _checked_graph(matrix: Any) -> Array:

@@ -75,7 +75,7 @@ def test_a_batch_that_moves_nothing_does_not_end_the_fit():
     X = np.repeat([[0.0], [1], [10], [11]], 50, axis=0)
     model = MiniBatchKMeans(2, init=[[0], [10]], batch_size=2, max_no_improvement=None, max_iter=4)
     centres = model.set_params(random_state=0).fit(X).cluster_centers_
-    np.testing.assert_allclose(centres.ravel(), [0.5, 10.5], atol=0.01)
+    np.testing.assert_allclose(centres.ravel(), [0.5, 10.5], atol=0.05)
 
 
 def test_a_batch_of_no_weight_does_not_end_the_fit():

@@ -24,12 +24,12 @@ from gpuclust._kernels.cpu.search.filters import (
     Int16Filter,
     bound_distances,
 )
-from gpuclust._kernels.cpu.search.queues import enqueue, first_lanes
+from gpuclust._kernels.cpu.search.work_lists import enqueue, first_lanes
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd
 from gpuclust._kernels.cpu.vector.simd import LANES
-from gpuclust._kernels.frame import Frame
+from gpuclust._kernels.scaling import Frame
 
 # These keep the bounds true, and so the labels exact. Each outweighs two float32 roundings.
 _ROUND_UP = 1 + 2.0**-22

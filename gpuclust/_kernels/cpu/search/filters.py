@@ -19,7 +19,7 @@ from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
 from gpuclust._kernels.cpu.vector import simd
 from gpuclust._kernels.cpu.vector.simd import DOUBLES, LANES
-from gpuclust._kernels.frame import Frame
+from gpuclust._kernels.scaling import Frame
 
 # These keep the bounds true, and so the labels exact.
 # No scaled distance below this is told from zero, as its square may have underflowed.
