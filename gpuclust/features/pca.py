@@ -119,12 +119,16 @@ class PCA(Transformer, Estimator):
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA: the kept axes, and even noise in all others."""
         axes = self._axes()
-        return probabilistic_pca.covariance(axes, self._spectrum(axes))
+        return Placement.of(self.components_).put(
+            probabilistic_pca.covariance(axes, self._spectrum(axes))
+        )
 
     def get_precision(self) -> Array:
         """The inverse of `get_covariance`, where a variance of 0 counts as 1e-14 of the largest."""
         axes = self._axes()
-        return probabilistic_pca.precision(axes, self._spectrum(axes))
+        return Placement.of(self.components_).put(
+            probabilistic_pca.precision(axes, self._spectrum(axes))
+        )
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row under probabilistic PCA (Tipping and Bishop, 1999).
