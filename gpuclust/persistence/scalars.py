@@ -47,7 +47,9 @@ SCALARS = {
     "datetime.date": Scalar(lambda value: [value.isoformat()], date.fromisoformat),
     "datetime.time": Scalar(lambda value: [value.isoformat()], time.fromisoformat),
     "datetime.datetime": Scalar(
-        _moment_fields, lambda text, zone: _in_zone(datetime.fromisoformat(text), zone)
+        # A pytz zone becomes its offset, as in a repeated hour no time in a zoneinfo one equals it.
+        lambda value: [value.isoformat(), getattr(value.tzinfo, "key", None)],
+        lambda text, zone: _in_zone(datetime.fromisoformat(text), zone),
     ),
     "datetime.timedelta": Scalar(
         lambda value: [value.days, value.seconds, value.microseconds], timedelta
