@@ -32,8 +32,9 @@ from gpuclust._kernels.cpu.vector.simd import (
 # ``step(builder, total, x, y)`` emits the new total, from a panel's vector x and a scalar y.
 Step = Callable[..., Any]
 
-# This changes only speed. Half of the registers hold the tile, and x86 has 16 before AVX-512.
-COLUMNS = 4 if IS_X86 and REGISTER_BITS < 512 else 8
+# These change only speed.
+_HAS_FEW_REGISTERS = IS_X86 and REGISTER_BITS < 512  # 16, where others have 32
+COLUMNS = 4 if _HAS_FEW_REGISTERS else 8  # so that half of the registers hold the tile
 
 _PMADDWD = {512: "avx512.pmaddw.d.512", 256: "avx2.pmadd.wd", 128: "sse2.pmadd.wd"}
 
@@ -115,6 +116,10 @@ def _accumulate(
             at = builder.add(start, builder.mul(loop.index, stride))
             items = [operand.item(at) for operand in operands]
             builder.store(step(builder, builder.load(total), x, *items), total)
+        latch = builder.block
+    # A difference takes a register, so with two steps in flight a total may be left on the stack.
+    if _HAS_FEW_REGISTERS and steps[0] not in (_add_product, _add_int16_pair_products):
+        llvm.forbid_unrolling(latch)
     return [builder.load(total) for total in totals]
 
 

@@ -63,6 +63,15 @@ def prefetch(builder: Any, pointer: Any) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, into_l2, of_data)
 
 
+def forbid_unrolling(latch: Any) -> None:
+    """Keep LLVM from unrolling the loop whose last block is ``latch``."""
+    module = latch.module
+    option = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop_id = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop_id.operands = loop_id, option  # LLVM knows a loop's options by their reference to itself
+    latch.terminator.set_metadata("llvm.loop", loop_id)
+
+
 def type_suffix(vector_type: Any) -> str:
     """Return the type as the names of LLVM intrinsics spell it, such as "v16f32"."""
     return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
