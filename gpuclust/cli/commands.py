@@ -29,7 +29,7 @@ def _text_file_option(text: str, **settings: Any) -> Any:
 
 # The arguments and options that several subcommands share.
 File = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet or .npy.", show_default=False)]
-BackendOption = Annotated[Backend, typer.Option(help="BackendOption to compute.")]
+BackendOption = Annotated[Backend, typer.Option(help="Where to compute.")]
 Out = Annotated[Path | None, typer.Option(help="Write the rows and their clusters here.")]
 Names = list[str] | None
 Separator = Annotated[str | None, _text_file_option("The separator, or 'tab'.")]

@@ -122,9 +122,8 @@ def automatic_ridge(columns: Columns, kind: CovarianceType, eps: float) -> Ridge
     by_resolution = _FLOOR_PER_RESOLUTION * columns.resolutions
     floors = np.maximum(by_resolution, _FLOOR_PER_DEVIATION * columns.deviations) ** 2
     finest = floors[floors > 0].min() if floors.any() else _FLOOR_IF_ALL_CONSTANT
-    if (
-        kind is COVARIANCE_TYPES["spherical"]
-    ):  # one variance for all columns must not take a coarse one's floor
+    # One variance for all columns must not take a coarse one's floor.
+    if kind is COVARIANCE_TYPES["spherical"]:
         floors = np.full_like(floors, finest)
     fraction = max(_MIN_RIDGE_FRACTION, _ROUNDING_ERRORS * eps * len(floors) ** 0.5)
     return Ridge(fraction, np.where(floors > 0, floors, finest))

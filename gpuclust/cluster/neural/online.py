@@ -24,11 +24,10 @@ from gpuclust._ops.shapes import require_shapes
 from gpuclust.cluster.neural.grid import BUBBLE_EDGE
 
 # These change results.
-# Units need not move where a Gaussian neighbourhood is below 1e-4 of its peak: -2 ln(1e-4).
+# Units do not move where a Gaussian neighbourhood is below 1e-4 of its peak: -2 ln(1e-4).
 _MAX_SCALED_DISTANCE = 18.4
-_MAX_DRAWS_AT_ONCE = (
-    1 << 16
-)  # bounds the schedule's memory, and groups the shuffles of short passes
+# This bounds the schedule's memory, and groups the shuffles of short passes.
+_MAX_DRAWS_AT_ONCE = 1 << 16
 _GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly, so that no light row is always missed
 
 # These change only speed.
@@ -246,13 +245,11 @@ def _learn(
         else:
             for block in range(n_blocks):
                 scaled = _scaled_grid_distances(neighbourhood, block, winner, widths[turn])
-                if neighbourhood.is_bubble:
-                    is_inside = scaled < BUBBLE_EDGE
-                    if simd.bits(is_inside):
-                        own_rates = simd.where(is_inside, simd.full(rate), 0.0)
-                        _move(blocks, block, X, i, own_rates, unit_length)
-                elif simd.bits(scaled < _MAX_SCALED_DISTANCE):
-                    _move(blocks, block, X, i, exp(scaled * -0.5) * rate, unit_length)
+                is_bubble = neighbourhood.is_bubble
+                is_inside = scaled < (BUBBLE_EDGE if is_bubble else _MAX_SCALED_DISTANCE)
+                if simd.bits(is_inside):
+                    own_rates = simd.full(rate) if is_bubble else exp(scaled * -0.5) * rate
+                    _move(blocks, block, X, i, simd.where(is_inside, own_rates, 0.0), unit_length)
 
         is_quiet = rate * rate * squared_distances[winner] < tol * tol
         n_quiet = n_quiet + 1 if is_quiet else 0

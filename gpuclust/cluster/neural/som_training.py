@@ -28,9 +28,8 @@ from gpuclust.cluster.neural.grid import Grid
 
 # These change results.
 _PLANE_SAMPLE_ROWS = 512  # the start needs only the rough direction of two axes
-_MIN_SMOOTHED_FRACTION = (
-    1e-10  # of all rows; a unit with less is lost in an FFT's rounding, and stays
-)
+# Of all rows. A unit with less is lost in an FFT's rounding, and stays where it is.
+_MIN_SMOOTHED_FRACTION = 1e-10
 _FINAL_RATE_FRACTION = 0.04  # from 0.5 to 0.02, the rate that Kohonen advises for fine tuning
 
 

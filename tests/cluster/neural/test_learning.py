@@ -51,6 +51,7 @@ def test_the_loop_follows_its_rule(rule):
         pulls = np.eye(20)[winner] * (-1 if rule == "lvq" and classes[winner] != classes[i] else 1)
         if rule not in ("competitive", "lvq"):
             pulls = neighbourhood_table(grid, width, rule == "bubble")[winner]
+            pulls[pulls < 1e-4] = 0
         w = (
             unit(w + rate * pulls[:, None] * X[i])
             if on_sphere
