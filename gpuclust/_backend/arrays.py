@@ -1,15 +1,15 @@
 """The few things that Array API code needs beside the standard."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
 from gpuclust._backend import gpu
 
-Array: TypeAlias = Any
-Namespace: TypeAlias = Any
+type Array = Any
+type Namespace = Any
 
 # These change results, though only by rounding: chunks set the order of sums.
 HOST_CHUNK_BYTES = 1 << 20  # stays in a core's cache
@@ -26,7 +26,7 @@ _MIN_WIDE_FEATURES = 16  # with fewer, NumPy reduces a transposed copy faster th
 
 def is_host(array: Array) -> bool:
     """Return whether this is a NumPy array or scalar."""
-    return isinstance(array, np.ndarray | np.generic | int)  # NumPy 2.2 counts in plain ints
+    return isinstance(array, np.ndarray | np.generic)
 
 
 def namespace(array: Array) -> Namespace:

@@ -7,13 +7,12 @@ one start. `Loop.best_run` does what a public ``fit`` owes beyond that.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust._backend import warn
 
-State = TypeVar("State")
 Progress = Callable[[float], None]
 
 
@@ -21,7 +20,7 @@ def silent(objective: float) -> None:
     """Show no progress."""
 
 
-class Method(Protocol[State]):
+class Method[State](Protocol):
     """The mathematics of an iterative method, over states that it never changes in place."""
 
     def step(self, state: State) -> State:
@@ -35,7 +34,7 @@ class Method(Protocol[State]):
 
 
 @dataclass(frozen=True)
-class Result(Generic[State]):
+class Result[State]:
     """The last state of a run, the number of steps to it, and whether the method ended the run."""
 
     state: State
@@ -43,7 +42,7 @@ class Result(Generic[State]):
     converged: bool
 
 
-def iterate(
+def iterate[State](
     method: Method[State], start: State, max_iter: int, progress: Progress = silent
 ) -> Result[State]:
     """Take steps from ``start`` until the method converges, or ``max_iter`` of them."""
@@ -69,7 +68,7 @@ class Loop:
     n_init: int = 1
     remedy: str = "max_iter or tol"
 
-    def best_run(
+    def best_run[State](
         self,
         run: Callable[[Progress], Result[State]],
         loss: Callable[[State], float] = lambda state: 0.0,

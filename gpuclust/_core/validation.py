@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sized
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
@@ -24,7 +24,7 @@ from gpuclust._backend import (
 )
 from gpuclust._ops.chunked import by_rows
 
-Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+type Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def as_table(data: Any, name: str = "X") -> Array:

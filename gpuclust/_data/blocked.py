@@ -17,7 +17,6 @@ from gpuclust._data.rows import (
     Importance,
     ResidentRows,
     Sample,
-    Statistics,
     Transform,
     distinct_indexes,
     draw_from_block,
@@ -60,7 +59,7 @@ class BlockedRows(ABC):
     def worker_backends(self) -> set[str]:
         return set()
 
-    def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+    def map_reduce[Statistics](self, function: Callable[..., Statistics], *args: Any) -> Statistics:
         total: Statistics = reduce(operator.add, self.for_blocks(function, self._for_all(args)))
         return total
 

@@ -8,7 +8,7 @@ import operator
 import uuid
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial, reduce
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import array_api_compat as compat
 import dask
@@ -17,10 +17,8 @@ import numpy as np
 
 from gpuclust._backend import Array, Device, Workload, gpu, kernel_threads, place, to_host
 from gpuclust._data.blocked import BlockedRows, Calls, make_block, moved
-from gpuclust._data.rows import Block, Statistics, Transform
+from gpuclust._data.rows import Block, Transform
 from gpuclust._kernels.record import record_forms, recording_forms
-
-Content = TypeVar("Content")
 
 _FAN_IN = 16  # of the tree in which statistics are added up
 
@@ -44,7 +42,7 @@ class _Outcome(NamedTuple):
     fused_forms: set[str]
 
 
-class _Opaque(Generic[Content]):
+class _Opaque[Content]:
     """Hides its content from Dask, which would search tuples and lists for tasks."""
 
     def __init__(self, content: Content) -> None:
@@ -91,7 +89,7 @@ class DaskRows(BlockedRows):
     def for_blocks(self, function: Callable[..., Any], calls: Calls) -> list[Any]:
         return [self._result_of(outcome) for outcome in dask.compute(*self._tasks(function, calls))]
 
-    def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+    def map_reduce[Statistics](self, function: Callable[..., Statistics], *args: Any) -> Statistics:
         tasks = list(self._tasks(function, self._for_all(args)))
         while len(tasks) > 1:  # a fixed tree, so that the rounding is always the same
             groups = (tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN))

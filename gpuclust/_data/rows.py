@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from gpuclust._backend import Array, constant, namespace, to_host
 from gpuclust._ops.partition import Partition
 from gpuclust._ops.quantiles import pick
 
-Statistics = TypeVar("Statistics")
 Transform = Callable[[Array], Array]
 Importance = Callable[..., Array]
 
@@ -75,7 +74,7 @@ class Rows(Protocol):
     def worker_backends(self) -> set[str]:
         """The backends that Dask's workers have chosen so far; empty for other sources."""
 
-    def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+    def map_reduce[Statistics](self, function: Callable[..., Statistics], *args: Any) -> Statistics:
         """Return the sum of ``function(block, *args)`` over all blocks, in row order.
 
         Parameters among the ``args`` may be on the host, and their statistics then come back there.
@@ -122,7 +121,7 @@ class ResidentRows:
     def worker_backends(self) -> set[str]:
         return set()
 
-    def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+    def map_reduce[Statistics](self, function: Callable[..., Statistics], *args: Any) -> Statistics:
         return function(self.block, *args)
 
     def map(self, function: Callable[..., Array], *args: Any) -> Array:

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuclust._backend import Array, Device, is_host, require_memory, staging, to_host
 from gpuclust._data.blocked import BlockedRows, Calls, make_block, moved
-from gpuclust._data.rows import Statistics
 
 _COLUMNS_OF_OVERHEAD = 8  # a row's bounds and labels take about as much
 
@@ -39,7 +38,7 @@ class StreamedRows(BlockedRows):
                 make_block(X, weights, labels, self.transforms, self.checks_blocks), *args
             )
 
-    def map_reduce(self, function: Callable[..., Statistics], *args: Any) -> Statistics:
+    def map_reduce[Statistics](self, function: Callable[..., Statistics], *args: Any) -> Statistics:
         """Upload host parameters once and download their statistics once, so no block waits."""
         came_from_host = []
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, wraps
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import array_api_compat as compat
 import numpy as np
@@ -22,7 +22,6 @@ from gpuclust._kernels.gpu import proofs
 from gpuclust._kernels.record import record_forms
 from gpuclust._ops.shapes import SHAPES, shape_guard
 
-Form = TypeVar("Form", bound=Callable[..., Any])
 Trial = Callable[..., Array]
 
 # These choose the form. That changes speed, and results only by rounding.
@@ -60,7 +59,7 @@ def pair_work(n_samples: int, n_others: int, n_features: int) -> int:
     return work if max(n_samples, n_others) > _MAX_TOY_SAMPLES else work // 4
 
 
-def operation(
+def operation[Form: Callable[..., Any]](
     *,
     cpu: Callable[[], Form],
     gpu: Callable[[], Form] | None = None,

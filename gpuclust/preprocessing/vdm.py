@@ -303,7 +303,7 @@ def _group_probabilities(categories: Categories, groups: Labels) -> Array:
     n_cells = len(categories.names) * n_groups
     what = "Counting each category in each class"
     require_memory(16 * n_cells, groups.codes, what, "Merge classes.")
-    counts = np.bincount(categories.codes * n_groups + groups.codes, minlength=n_cells)
+    counts: Array = np.bincount(categories.codes * n_groups + groups.codes, minlength=n_cells)
     counts = counts.reshape(-1, n_groups)
     return counts / counts.sum(axis=1, keepdims=True)
 

@@ -10,11 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 from gpuclust._backend import core_count, thread_count
-
-Result = TypeVar("Result")
 
 # These change only speed.
 # Multiply-adds in one call of a kernel: enough to repay waking a thread, and never so many that
@@ -45,7 +43,9 @@ def balanced_span(n_samples: int, work_per_sample: int, multiple: int = 1) -> in
     return (int(work / work_per_sample) // multiple + 1) * multiple
 
 
-def over_spans(task: Callable[[int, int], Result], n_samples: int, span: int) -> list[Result]:
+def over_spans[Result](
+    task: Callable[[int, int], Result], n_samples: int, span: int
+) -> list[Result]:
     """Call ``task(start, stop)`` for each ``span`` samples, and return the results in order.
 
     The calling thread takes part. The others see its context variables, which hold ``np.errstate``
