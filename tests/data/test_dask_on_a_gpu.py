@@ -109,4 +109,4 @@ def test_a_kept_block_does_not_travel_between_workers():
 
     cache = _BlockCache()
     cache.block = X
-    assert pickle.loads(pickle.dumps(cache)).take() is None
+    assert pickle.loads(pickle.dumps(cache)).pop() is None

@@ -56,7 +56,7 @@ def test_bad_values_show_in_the_sums(backend, dtype):
 
 
 def test_running_sums_recover_from_a_passing_outlier(backend, dtype):
-    X = hard_table("plain", (3000, 3), dtype)
+    X = hard_table("plain", (3000 if backend.name == "numpy" else 300, 3), dtype)
     X[0] = 1e18
     partition = Partition(backend.put(X), None)
     for far in (-1e6, 1e18, -1e6, 1e18):

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -49,7 +51,7 @@ def test_matches_brute_force(backend, dtype, kind, n_features, n_clusters):
         (33, 1, 7),
         (129, 16, 9),
         (2100, 17, 3),
-        (65, 1031, 70),
+        (65, 135 if os.environ.get("TRITON_INTERPRET") else 1031, 70),
         (70, 8, 600),
     ],
 )

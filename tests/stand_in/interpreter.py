@@ -77,6 +77,38 @@ def _check_bounds(name, pointer_at, mask_at):
     setattr(interpreter.InterpreterBuilder, name, checked)
 
 
+def _remember_types():
+    """Have the interpreter describe each type once, and not again for every value."""
+    new_block_type, new_tensor, numpy_dtype = (
+        tl.block_type.__init__,
+        tl.tensor.__init__,
+        interpreter._get_np_dtype,
+    )
+    block_types, tensors, numpy_dtypes = {}, {}, {}
+
+    def block_type(self, element_ty, shape):
+        key = element_ty.name, *(getattr(length, "value", length) for length in shape)
+        if key not in block_types:
+            new_block_type(self, element_ty, shape)
+            block_types[key] = vars(self).copy()
+        vars(self).update(block_types[key])
+
+    def tensor(self, handle, type):
+        if type.name not in tensors:
+            new_tensor(self, None, type)
+            tensors[type.name] = vars(self).copy()
+        vars(self).update(tensors[type.name], handle=handle)
+
+    def remembered_dtype(type):
+        if type.name not in numpy_dtypes:
+            numpy_dtypes[type.name] = numpy_dtype(type)
+        return numpy_dtypes[type.name]
+
+    tl.block_type.__init__ = block_type
+    tl.tensor.__init__ = tensor
+    interpreter._get_np_dtype = remembered_dtype
+
+
 def _patch_interpreter():
     """Add bounds checks to Triton's interpreter, and make it faster."""
     _check_bounds("create_masked_load", 0, 1)
@@ -94,6 +126,8 @@ def _patch_interpreter():
     interpreter.InterpretedFunction.__call__ = call
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)
+
+    _remember_types()
 
     if triton.__version__.startswith("3.6."):  # its loop bounds are arrays that NumPy 2.4 refuses
         original = interpreter._patch_lang_tensor
