@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from gpuclust._core.config import show_config
     from gpuclust._persistence import load, save
     from gpuclust.cluster import (
+        DBSCAN,
+        HDBSCAN,
         LVQ,
         AgglomerativeClustering,
         CompetitiveLearning,
@@ -25,10 +27,13 @@ if TYPE_CHECKING:
     from gpuclust.decomposition import PCA
     from gpuclust.mixture import BernoulliMixture, GaussianMixture, identifiability
     from gpuclust.model_selection import sweep
+    from gpuclust.neighbors import kneighbors_graph
     from gpuclust.preprocessing import VDMEncoder
 
 __version__ = "0.1.0"
 __all__ = [
+    "DBSCAN",
+    "HDBSCAN",
     "LVQ",
     "PCA",
     "AgglomerativeClustering",
@@ -46,6 +51,7 @@ __all__ = [
     "VDMEncoder",
     "identifiability",
     "kernel_eigh",
+    "kneighbors_graph",
     "linkage",
     "load",
     "metrics",
@@ -59,8 +65,10 @@ _MODULES = {
     "AgglomerativeClustering": "cluster",
     "BernoulliMixture": "mixture",
     "CompetitiveLearning": "cluster",
+    "DBSCAN": "cluster",
     "FuzzyCMeans": "cluster",
     "GaussianMixture": "mixture",
+    "HDBSCAN": "cluster",
     "KMeans": "cluster",
     "LVQ": "cluster",
     "MiniBatchKMeans": "cluster",
@@ -71,6 +79,7 @@ _MODULES = {
     "VDMEncoder": "preprocessing",
     "identifiability": "mixture",
     "kernel_eigh": "cluster",
+    "kneighbors_graph": "neighbors",
     "linkage": "cluster",
     "load": "_persistence",
     "save": "_persistence",
@@ -83,6 +92,7 @@ _SUBPACKAGES = (
     "metrics",
     "mixture",
     "model_selection",
+    "neighbors",
     "plot",
     "preprocessing",
 )

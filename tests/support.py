@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist, pdist, squareform
+from sklearn.metrics.pairwise import haversine_distances
 
 from gpuclust._backend import to_host
 from gpuclust.cluster.kmeans.fuzzy import Memberships
@@ -42,6 +44,39 @@ def blobs(centres, each, spread, seed=0):
 def assert_same_partition(labels, truth):
     labels, truth = host(labels).tolist(), host(truth).tolist()
     assert len(set(labels)) == len(set(truth)) == len(set(zip(labels, truth, strict=True)))
+
+
+def assert_same_clusters(labels, truth):
+    """Assert the same noise, and the same partition of the rest."""
+    assert np.array_equal(host(labels) < 0, host(truth) < 0)
+    assert_same_partition(labels, truth)
+
+
+def noisy_blobs(n_samples, n_features):
+    """Three shuffled blobs with a tenth of the rows strewn about them, labelled -1."""
+    rng = np.random.default_rng(0)
+    centres = np.zeros((3, n_features))
+    centres[:, :2] = [[0, 0], [9, 0], [4, 8]]
+    truth = rng.permutation(
+        np.r_[np.arange(n_samples - n_samples // 10) % 3, [-1] * (n_samples // 10)]
+    )
+    X = centres[truth] + rng.standard_normal((n_samples, n_features))
+    X[truth < 0] = rng.uniform(-6, 14, X[truth < 0].shape)
+    return X, truth
+
+
+def rows_for(metric, n_samples):
+    """Return rows that suit a metric, its options, and their table by SciPy or scikit-learn."""
+    X = noisy_blobs(n_samples, 2 if metric == "haversine" else 6)[0] + 7
+    options = {"p": 3} if metric == "minkowski" else {}
+    if metric == "haversine":
+        return X / 20, options, haversine_distances(X / 20)
+    if metric in ("hamming", "jaccard"):
+        X = np.float64(noisy_blobs(n_samples, 14)[0] > 0.5)
+    if metric == "precomputed":
+        return cdist(X, X), options, cdist(X, X)
+    name = {"l1": "cityblock", "manhattan": "cityblock", "l2": "euclidean"}.get(metric, metric)
+    return X, options, squareform(pdist(X, name, **options))
 
 
 def _with_outliers(rng, shape):

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from gpuclust._backend import Array, serial_blas
-from gpuclust._linalg.spanning_tree import pointer_components
+from gpuclust._linalg.union_find import components
 from gpuclust._ops.sparse_product import sparse_product
 
 Solver = Callable[[Array], Array]  # from (n_nodes, n_vectors) residuals to corrections
@@ -131,6 +131,6 @@ def _aggregation(graph: Array) -> Array:
     targets = np.arange(n_nodes)
     targets[sources[strongest]] = graph.indices[strongest]
 
-    n_aggregates, labels = pointer_components(targets)
+    n_aggregates, labels = components(len(targets), np.arange(len(targets)), targets)
     indptr = np.arange(n_nodes + 1, dtype=labels.dtype)
     return csr_array((np.ones(n_nodes), labels, indptr), shape=(n_nodes, n_aggregates))

@@ -1,5 +1,7 @@
 """Distances under any `Metric`: the whole table, or one chosen entry for each row."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuclust._backend import (
@@ -14,7 +16,7 @@ from gpuclust._backend import (
     squared_norms,
 )
 from gpuclust._kernels import cpu, gpu
-from gpuclust._kernels.metric import COSINE, EUCLIDEAN, TRUSTED_FRACTION, Metric
+from gpuclust._kernels.metric import COSINE, EUCLIDEAN, MIN_DENOMINATOR, TRUSTED_FRACTION, Metric
 from gpuclust._ops.chunked import each_chunk
 from gpuclust._ops.dispatch import operation, pair_work
 from gpuclust._ops.expansion import exact_squares, is_tiny
@@ -28,20 +30,33 @@ __all__ = [
     "metric_variant",
     "paired_distances",
     "paired_squared_distances",
-    "reduce_differences",
+    "reduce_pairs",
     "require_table",
+    "trial_rows",
 ]
 
 
-def reduce_differences(differences: Array, metric: Metric) -> Array:
-    """Reduce (..., n_features) differences to (...) distances. This defines every metric."""
-    xp = namespace(differences)
+def reduce_pairs(x: Array, y: Array, metric: Metric) -> Array:
+    """Reduce two arrays that broadcast to (..., n_features) to (...) distances.
+
+    This defines every metric.
+    """
+    xp = namespace(x)
+    differences = x - y
     if metric.accumulator == "squares":
         return finished(squared_norms(differences), metric)
     if metric.accumulator == "unequal":
         n_unequal = xp.count_nonzero(differences, axis=-1)
         return metric.scale * xp.astype(n_unequal, differences.dtype)
+    if metric.accumulator == "jaccard":
+        in_one = xp.astype(xp.count_nonzero((x != 0) != (y != 0), axis=-1), differences.dtype)
+        in_either = xp.astype(xp.count_nonzero((x != 0) | (y != 0), axis=-1), differences.dtype)
+        return metric.scale * _ratio(in_one, in_either)
     magnitudes = xp.abs(differences)
+    if metric.accumulator == "canberra":
+        return metric.scale * xp.sum(_ratio(magnitudes, xp.abs(x) + xp.abs(y)), axis=-1)
+    if metric.accumulator == "bray_curtis":
+        return metric.scale * _ratio(xp.sum(magnitudes, axis=-1), xp.sum(xp.abs(x + y), axis=-1))
     if metric.accumulator == "absolute":
         return metric.scale * xp.sum(magnitudes, axis=-1)
     largest = xp.max(magnitudes, axis=-1)
@@ -52,6 +67,13 @@ def reduce_differences(differences: Array, metric: Metric) -> Array:
     return metric.scale * largest * xp.sum(powers, axis=-1) ** (1 / metric.p)
 
 
+def _ratio(numerators: Array, denominators: Array) -> Array:
+    """Divide values that are not negative, with 0 / 0 as 0 and no infinite result."""
+    xp = namespace(numerators)
+    denominators = xp.maximum(denominators, MIN_DENOMINATOR * numerators)
+    return numerators / xp.where(denominators > 0, denominators, 1.0)
+
+
 def finished(squared_distances: Array, metric: Metric) -> Array:
     """Apply ``metric.finish`` to each of the squared Euclidean distances."""
     xp = namespace(squared_distances)
@@ -59,6 +81,8 @@ def finished(squared_distances: Array, metric: Metric) -> Array:
         return xp.sqrt(squared_distances)
     if metric.finish == "decay":
         return xp.exp(-metric.scale * squared_distances)
+    if metric.finish == "arc":
+        return 2 * xp.asin(xp.minimum(xp.sqrt(squared_distances) / 2, 1.0))
     return metric.scale * squared_distances
 
 
@@ -71,17 +95,30 @@ def metric_variant(metric: Metric) -> tuple[Metric]:
     return (metric._replace(scale=2.0**-6, p=3.0),)
 
 
+def trial_rows(X: Array, metric: Metric) -> Array:
+    """Return a trial's random rows, changed where the metric would give all pairs one value."""
+    if metric.finish == "arc":
+        return X / (8 * X.shape[1]) ** 0.5
+    return namespace(X).maximum(X, 0.0) if metric.accumulator == "jaccard" else X
+
+
 def require_table(X: Array, n_columns: int, advice: str) -> None:
     """Refuse, with ``advice``, an (n_samples, n_columns) table that cannot fit beside ``X``."""
     n_bytes = X.shape[0] * n_columns * namespace(X).finfo(X.dtype).bits // 8
     require_memory(n_bytes, X, f"A table of {X.shape[0]:,} x {n_columns:,} values", advice)
 
 
+def _trial(form: Callable[..., Array], X: Array, metric: Metric) -> Array:
+    """Return the table that ``form`` gives for sample rows."""
+    X = trial_rows(X, metric)
+    return form(X, X[:70, :], metric)
+
+
 @operation(
     cpu=lambda: cpu.distances.distances,
     gpu=lambda: gpu.distances.distances,
     work=lambda X, Y, *_: pair_work(X.shape[0], *Y.shape),
-    trial=lambda form, X, metric: form(X, X[:70, :], metric),
+    trial=_trial,
     variant=lambda Y, metric=EUCLIDEAN: metric_variant(metric),
 )
 def distances(X: Array, Y: Array, metric: Metric = EUCLIDEAN) -> Array:
@@ -107,7 +144,7 @@ def _fill_by_differences(table: Array, X: Array, Y: Array, metric: Metric) -> No
         if metric.accumulator == "squares":
             others = as_float64(others)  # squares can leave the range of float32
         for x_chunk in chunks(X.shape[0], others.size, X):
-            tile = reduce_differences(X[x_chunk, None, :] - others, metric)
+            tile = reduce_pairs(X[x_chunk, None, :], others, metric)
             table[x_chunk, y_chunk] = xp.astype(tile, table.dtype, copy=False)
 
 
@@ -158,8 +195,8 @@ def _paired_by_differences(X: Array, Y: Array, labels: Array, metric: Metric) ->
     values = xp.empty(X.shape[0], dtype=xp.float64, device=X.device)
 
     def fill(chunk: slice) -> None:
-        differences = as_float64(X[chunk, :]) - xp.take(Y, labels[chunk], axis=0)
-        values[chunk] = reduce_differences(differences, metric)
+        others = xp.take(Y, labels[chunk], axis=0)
+        values[chunk] = reduce_pairs(as_float64(X[chunk, :]), others, metric)
 
     each_chunk(fill, row_chunks(X), X)
     return values

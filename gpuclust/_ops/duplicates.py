@@ -28,6 +28,24 @@ def distinct_rows(X: Array) -> Distinct:
     return Distinct(np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first])
 
 
+def without_surplus_copies(X: Array, max_copies: int) -> Distinct:
+    """Return the first ``max_copies`` rows of each set of equal ones, as if they were distinct.
+
+    Each later copy belongs to the last of its set that is kept.
+    """
+    rows, sets = distinct_rows(X)
+    indexes = np.arange(len(sets))
+    sizes = np.bincount(sets) if len(rows) < len(sets) else np.ones(1)
+    if sizes.max() <= max_copies:
+        return Distinct(indexes, indexes)
+    by_set = np.argsort(sets, kind="stable")
+    last_kept = (np.cumsum(sizes) - sizes + max_copies - 1)[sets[by_set]]
+    stand_ins = np.empty_like(indexes)
+    stand_ins[by_set] = by_set[np.minimum(indexes, last_kept)]
+    is_kept = stand_ins == indexes
+    return Distinct(np.flatnonzero(is_kept), (np.cumsum(is_kept) - 1)[stand_ins])
+
+
 def _hashes(rows: Array) -> Array:
     """Return a 64-bit hash of the bits of each row."""
     rng = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from gpuclust._backend import Array, as_float64, chunks, namespace
 from gpuclust._kernels import cpu, gpu
 from gpuclust._ops.chunked import by_rows
 from gpuclust._ops.dispatch import operation, pair_work
-from gpuclust._ops.distances import Metric, distances, metric_variant
+from gpuclust._ops.distances import Metric, distances, metric_variant, trial_rows
 
 
 def _work(X: Array, Y: Array, *_: Any) -> int:
@@ -27,11 +27,17 @@ def _variant(Y: Array, _: Array, metric: Metric) -> tuple[Metric]:
     return metric_variant(metric)
 
 
+def _product_trial(form: Callable[..., Array], X: Array, metric: Metric) -> Array:
+    """Run a form of `kernel_apply` on sample rows."""
+    rows = trial_rows(X, metric)
+    return form(rows, rows[:70, :], X[70:140, :9], metric)
+
+
 @operation(
     cpu=lambda: cpu.kernel_apply.kernel_apply,
     gpu=lambda: gpu.kernel_apply.kernel_apply,
     work=_work,
-    trial=lambda form, X, metric: form(X, X[:70, :], X[70:140, :9], metric),
+    trial=_product_trial,
     variant=_variant,
 )
 def kernel_apply(X: Array, Y: Array, V: Array, metric: Metric) -> Array:
@@ -49,6 +55,7 @@ def kernel_apply(X: Array, Y: Array, V: Array, metric: Metric) -> Array:
 
 def _label_trial(form: Callable[..., Array], X: Array, metric: Metric) -> Array:
     """Run a form of `label_reductions` on sample rows, with labels of 1, 29 and 70 rows."""
+    X = trial_rows(X, metric)
     return form(X, X[:100, :], np.array([0, 1, 30, 100]), metric)
 
 

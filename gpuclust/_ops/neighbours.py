@@ -9,11 +9,27 @@ import numpy as np
 
 from gpuclust._backend import Array, as_float64, chunks, constant, namespace, to_host
 from gpuclust._kernels import cpu, gpu
-from gpuclust._kernels.neighbour_rules import NeighbourCache, PairCost, Rules, WardCost
+from gpuclust._kernels.neighbour_rules import (
+    MutualReachability,
+    NeighbourCache,
+    PairCost,
+    Rules,
+    WardCost,
+)
 from gpuclust._ops.dispatch import operation, pair_work
-from gpuclust._ops.distances import Metric, distances, metric_variant
+from gpuclust._ops.distances import Metric, distances, metric_variant, trial_rows
 
-__all__ = ["NeighbourCache", "PairCost", "Rules", "WardCost", "neighbours"]
+__all__ = [
+    "MutualReachability",
+    "NeighbourCache",
+    "PairCost",
+    "Rules",
+    "WardCost",
+    "cheapest_in_table",
+    "kth_neighbour",
+    "neighbours",
+    "search_work",
+]
 
 # These change only speed.
 # A linkage makes many small searches, yet all of them take less time than loading a kernel.
@@ -21,18 +37,24 @@ _WORK_DISCOUNT = 8
 _MAX_IN_REGISTERS = 64  # beyond which a GPU picks neighbours from a stored tile of distances
 
 
-def _work(X: Array, queries: Array, n_neighbors: int, rules: Rules, *_: Any) -> float:
-    """Return the size of a search. No size suffices for a cost that the kernel does not know."""
-    if not rules.has_fused_form:
-        return -math.inf
+def search_work(X: Array) -> int:
+    """Return the size of any search of X, so that all of them take the same form."""
     return pair_work(X.shape[0], *X.shape) // _WORK_DISCOUNT
 
 
+def _work(X: Array, queries: Array, n_neighbors: int, rules: Rules, *_: Any) -> float:
+    """Return the size of a search. No size suffices for a cost that the kernel does not know."""
+    return search_work(X) if rules.has_fused_form else -math.inf
+
+
 def _trial(form: Callable[..., Any], X: Array, n_neighbors: int, metric: Metric) -> Array:
-    """Return the costs that ``form`` finds in a search with both sizes and groups."""
+    """Return the costs that ``form`` finds in searches with groups, under each known cost."""
+    X = trial_rows(X, metric)
     rows = np.arange(X.shape[0], dtype=np.int32)
-    rules = Rules(metric, WardCost(1.0 + rows % 3), groups=rows // 4)
-    return form(X, rows[::5], n_neighbors, rules)[1]
+    plain = form(X, rows[::5], n_neighbors, Rules(metric))[1]
+    costs = WardCost(1.0 + rows % 3), MutualReachability(plain.mean() * (rows % 7) / 4)
+    searches = (Rules(metric, cost, groups=rows // 4) for cost in costs)
+    return np.stack([plain, *(form(X, rows[::5], n_neighbors, rules)[1] for rules in searches)])
 
 
 def _variant(queries: Array, n_neighbors: int, rules: Rules, *_: Any) -> tuple[int, Metric] | None:
@@ -69,10 +91,31 @@ def neighbours(
         if rules.cost is not None:
             table = rules.cost(table, queries[part])
         table = xp.where(xp.take(groups, rows)[:, None] == groups, xp.inf, table)
-        chosen = _cheapest_columns(table, n_neighbors)
-        indexes[part] = to_host(chosen)
-        costs[part] = to_host(xp.take_along_axis(table, chosen, axis=1))
-    return np.where(costs < np.inf, indexes, -1), costs
+        indexes[part], costs[part] = cheapest_in_table(table, n_neighbors)
+    return indexes, costs
+
+
+@operation(cpu=lambda: cpu.neighbours.kth_neighbour, work=lambda X, *_: search_work(X))
+def kth_neighbour(
+    X: Array, rank: int, metric: Metric, cache: NeighbourCache | None = None
+) -> tuple[Array, Array]:
+    """Return the last column of `neighbours` for every row, without keeping or sorting the others.
+
+    Among equally near rows, the index may be that of any.
+    """
+    n_samples = X.shape[0]
+    indexes, costs = np.empty(n_samples, np.int32), np.empty(n_samples)
+    for part in chunks(n_samples, rank, X):
+        found = neighbours(X, np.arange(part.start, part.stop), rank, Rules(metric), cache)
+        indexes[part], costs[part] = (table[:, -1] for table in found)
+    return indexes, costs
+
+
+def cheapest_in_table(table: Array, n_neighbors: int) -> tuple[Array, Array]:
+    """Return the results of `neighbours`, given the (n_queries, n_samples) table of costs."""
+    chosen = _cheapest_columns(table, n_neighbors)
+    costs = to_host(namespace(table).take_along_axis(table, chosen, axis=1))
+    return np.where(costs < np.inf, to_host(chosen), -1), costs
 
 
 def _cheapest_columns(table: Array, n_neighbors: int) -> Array:

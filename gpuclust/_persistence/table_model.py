@@ -1,6 +1,6 @@
 """A clustering of a table, with all the preparation that new rows must go through too."""
 
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -30,6 +30,24 @@ class Columns(Protocol):
     def numbers(self, name: str) -> Array: ...
 
     def texts(self, name: str) -> Array: ...
+
+
+class RowLabels(NamedTuple):
+    """What became of each row of a table."""
+
+    clusters: Array  # -1 for noise, and for a row that is not complete
+    is_complete: Array
+
+    @classmethod
+    def of(cls, is_complete: Array, labels: Array) -> "RowLabels":
+        """Return them from the labels of only the complete rows."""
+        clusters = np.full(len(is_complete), -1)
+        clusters[is_complete] = np.maximum(labels, -1)
+        return cls(clusters, is_complete)
+
+    @property
+    def n_noise(self) -> int:
+        return int(np.sum(self.is_complete & (self.clusters < 0)))
 
 
 class TableModel(BaseEstimator):
@@ -123,16 +141,15 @@ class TableModel(BaseEstimator):
         for name in _ROW_ATTRIBUTES:
             vars(self.estimator_).pop(name, None)
 
-    def label(self, table: Columns, backend: str) -> Array:
-        """Return each row's cluster, or -1 if it lacks a number."""
+    def label(self, table: Columns, backend: str) -> RowLabels:
+        """Return each row's cluster, and whether it has all the numbers that that takes."""
         complete, numbers, texts = self._complete_rows(table)
-        labels = np.full(len(complete), -1)
-        if complete.any():
-            X = self._scale_and_encode(numbers, texts)
-            if self.reducer_ is not None:
-                X = self.reducer_.set_params(backend=backend).transform(X)
-            labels[complete] = self._predict(X, backend)
-        return labels
+        if not complete.any():
+            return RowLabels.of(complete, np.empty(0, int))
+        X = self._scale_and_encode(numbers, texts)
+        if self.reducer_ is not None:
+            X = self.reducer_.set_params(backend=backend).transform(X)
+        return RowLabels.of(complete, self._predict(X, backend))
 
     def _predict(self, X: Array, backend: str) -> Array:
         """Return the clusters of prepared rows."""

@@ -71,8 +71,9 @@ def _encode_array(value: Any, arrays: dict[str, Array], name: str) -> dict[str, 
     array = np.asarray(to_host(value) if compat.is_array_api_obj(value) else value)
     if array.dtype.kind in "OT":  # NumPy would pickle these
         return {"objects": encode([array.ravel().tolist(), array.shape], arrays, name)}
-    if array.dtype.kind not in "biufcmMSU" or np.ma.is_masked(value):
-        raise _refusal(name, "structured or masked array")
+    fields = [array.dtype[field] for field in array.dtype.names or ()] or [array.dtype]
+    if any(field.kind not in "biufcmMSU" for field in fields) or np.ma.is_masked(value):
+        raise _refusal(name, "masked array, or one of nested records")
     key = f"{name}.{len(arrays)}"
     arrays[key] = array
     return {"array": key}

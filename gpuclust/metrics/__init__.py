@@ -1,5 +1,6 @@
 """Distances, and indices that judge a partition."""
 
+from gpuclust.metrics.dbcv import dbcv_score
 from gpuclust.metrics.distances import pairwise_distances, pairwise_distances_chunked, rbf_kernel
 from gpuclust.metrics.external import (
     adjusted_rand_score,
@@ -19,6 +20,7 @@ __all__ = [
     "calinski_harabasz_score",
     "cluster_geometry",
     "davies_bouldin_score",
+    "dbcv_score",
     "dunn_score",
     "fowlkes_mallows_score",
     "majority_labels",

@@ -145,6 +145,7 @@ def open_clusters(
     sample_weight: Any = None,
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
 ) -> Iterator[Clusters]:
     """Check the arguments of an internal index, and yield them as `Clusters`.
 
@@ -159,15 +160,15 @@ def open_clusters(
     ) as context:
         encoded = encode(labels, "labels", context.n_samples)
         if is_precomputed:
-            check_options(metric, p, VI)
+            check_options(metric, p, VI, V)
             check_distances(context.X)
             yield Clusters(context, encoded, None)
             return
-        if all_pairs or metric == "mahalanobis":
+        if all_pairs or metric in ("mahalanobis", "seuclidean"):
             table = context.X
-        else:  # one row is enough to resolve a metric that needs no covariance
+        else:  # one row is enough to resolve a metric that needs no variances
             table = context.rows.take(np.zeros(1, np.int64))
-        yield Clusters(context, encoded, resolve(metric, [table], p, VI))
+        yield Clusters(context, encoded, resolve(metric, [table], p, VI, V))
 
 
 def _sums_by_label(block: Block, anchors: Array) -> GroupSums:

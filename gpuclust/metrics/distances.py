@@ -12,7 +12,7 @@ from gpuclust._core.context import Context, open_context
 from gpuclust._core.validation import as_table, check_real, count_rows
 from gpuclust._data import ResidentRows
 from gpuclust._data.summary import summarise
-from gpuclust._ops.distances import Metric, reduce_differences, require_table
+from gpuclust._ops.distances import Metric, reduce_pairs, require_table
 from gpuclust.metrics.embedded import Embedded
 from gpuclust.metrics.metric import EmbeddedMetric, resolve
 
@@ -32,6 +32,7 @@ def pairwise_distances(
     *,
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     n_jobs: int | None = None,
     backend: str = "auto",
 ) -> Array:
@@ -48,11 +49,14 @@ def pairwise_distances(
         The second set of rows. By default it is X.
     metric : str, default="euclidean"
         "euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "correlation",
-        "mahalanobis" or "hamming", as in SciPy.
+        "mahalanobis", "seuclidean", "hamming", "jaccard", "canberra" or "braycurtis", as in SciPy;
+        or "haversine", the angle on a sphere between rows of latitude and longitude in radians.
     p : float, optional
         The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     n_jobs : int, optional
         Has no effect: threadpoolctl and ``OMP_NUM_THREADS`` set the threads.
     backend : {"auto", "numpy", "cupy"}, default="auto"
@@ -72,7 +76,7 @@ def pairwise_distances(
     >>> pairwise_distances([[0, 0]], [[3, 4]], metric="manhattan")
     array([[7.]])
     """
-    return _pairwise(X, Y, partial(resolve, metric, p=p, VI=VI), backend)
+    return _pairwise(X, Y, partial(resolve, metric, p=p, VI=VI, V=V), backend)
 
 
 def rbf_kernel(
@@ -119,6 +123,7 @@ def pairwise_distances_chunked(
     metric: str = "euclidean",
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     n_jobs: int | None = None,
     working_memory: float | None = None,
     backend: str = "auto",
@@ -140,6 +145,8 @@ def pairwise_distances_chunked(
         The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     n_jobs : int, optional
         Has no effect: threadpoolctl and ``OMP_NUM_THREADS`` set the threads.
     working_memory : float, optional
@@ -163,7 +170,7 @@ def pairwise_distances_chunked(
     if working_memory is None:
         working_memory = _DEFAULT_WORKING_MEMORY
     chunk_bytes = 2**20 * check_real("working_memory", working_memory)
-    with _open_operands(X, Y, partial(resolve, metric, p=p, VI=VI), backend) as operands:
+    with _open_operands(X, Y, partial(resolve, metric, p=p, VI=VI, V=V), backend) as operands:
         embedded_X, embedded_Y = _embed_both(operands.X, operands.Y, operands.metric)
 
     context = operands.context
@@ -251,8 +258,8 @@ def _pairwise_batched(X: Any, Y: Any, metric_for: _MetricFactory, backend: str) 
             X = _as_batch(metric.embed(X), n_samples_X, n_batches)
             Y = _as_batch(metric.embed(Y), n_samples_Y, n_batches)
             for part in chunks(n_batches, n_differences, X):
-                differences = as_float64(X[part, :, None, :]) - Y[part, None, :, :]
-                distances = reduce_differences(differences, metric.base_metric)
+                pairs = as_float64(X[part, :, None, :]), Y[part, None, :, :]
+                distances = reduce_pairs(*pairs, metric.base_metric)
                 tables[part, ...] = xp.astype(distances, tables.dtype, copy=False)
         else:
             X = _as_batch(X, n_samples_X, n_batches)

@@ -90,7 +90,7 @@ def _refined_squares(metric: EmbeddedMetric, X: Array, Y: Array, mask: Array) ->
 
     points = metric.embed(X)
     squares = exact_squares(points, metric.embed(Y), mask)
-    if metric.linear_map is None:
+    if (linear_map := metric.linear_map) is None:
         return squares
 
     # A linear map spreads the rounding of an extreme value, which subtracting first can cancel.
@@ -100,7 +100,7 @@ def _refined_squares(metric: EmbeddedMetric, X: Array, Y: Array, mask: Array) ->
     remaining[mask] = still_ambiguous
 
     def from_differences(x: Array, y: Array) -> Array:
-        return squared_norms((as_float64(x) - y) @ metric.linear_map)
+        return squared_norms(linear_map(as_float64(x) - y))
 
     squares[still_ambiguous] = of_pairs(from_differences, X, Y, remaining, xp.float64)
     return squares

@@ -44,6 +44,7 @@ def cluster_geometry(
     metric: str = "euclidean",
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     backend: str = "auto",
 ) -> ClusterGeometry:
     """Measure the spread of each cluster, and the separation of each pair of clusters.
@@ -60,6 +61,8 @@ def cluster_geometry(
         The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     backend : {"auto", "numpy", "cupy"}, default="auto"
         Where to compute. "auto" chooses by where the data is and by the size of the job.
 
@@ -79,7 +82,7 @@ def cluster_geometry(
     array([[0., 9.],
            [9., 0.]])
     """
-    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI, V=V) as clusters:
         context = clusters.context
         require_memory(
             24 * clusters.n_clusters**2,  # three float64 tables
@@ -106,6 +109,7 @@ def dunn_score(
     metric: str = "euclidean",
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     backend: str = "auto",
 ) -> float:
     """Compute the Dunn index: the smallest distance between clusters over the largest diameter.
@@ -122,6 +126,8 @@ def dunn_score(
         The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     backend : {"auto", "numpy", "cupy"}, default="auto"
         Where to compute. "auto" chooses by where the data is and by the size of the job.
 
@@ -142,7 +148,7 @@ def dunn_score(
     >>> dunn_score([[0], [1], [10], [12]], [0, 0, 1, 1])
     4.5
     """
-    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI, V=V) as clusters:
         clusters.check_n_clusters("the Dunn index")
         pairs = _measure_pairs(clusters)
     max_diameter = float(pairs.diameters.max())
@@ -161,6 +167,7 @@ def davies_bouldin_score(
     metric: str = "euclidean",
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     backend: str = "auto",
 ) -> float:
     """Compute the Davies-Bouldin index: the mean over i of ``max_j (s_i + s_j) / d(c_i, c_j)``.
@@ -182,6 +189,8 @@ def davies_bouldin_score(
         The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     backend : {"auto", "numpy", "cupy"}, default="auto"
         Where to compute. "auto" chooses by where the data is and by the size of the job.
 
@@ -202,7 +211,9 @@ def davies_bouldin_score(
     0.2
     """
     all_pairs = check_option("spread", spread, ("centroid", "pairwise")) == "pairwise"
-    with open_clusters(X, labels, backend, metric, all_pairs=all_pairs, p=p, VI=VI) as clusters:
+    with open_clusters(
+        X, labels, backend, metric, all_pairs=all_pairs, p=p, VI=VI, V=V
+    ) as clusters:
         clusters.check_n_clusters("the Davies-Bouldin index")
         xp = clusters.context.device.xp
         centres, embedded_metric = _embedded_centres(clusters)

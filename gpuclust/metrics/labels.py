@@ -1,6 +1,7 @@
 """Labels of any type, encoded as integers from 0."""
 
 import contextlib
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,11 @@ class Labels(NamedTuple):
     names: Array  # (n_clusters,) the distinct labels, sorted if they can be
     codes: Array  # (n_samples,) int32 indexes into the names
     sizes: Array  # (n_clusters,) how many samples have each label
+
+    @property
+    def is_noise(self) -> Array:
+        """A mask of the names that are negative numbers, and so stand for no cluster."""
+        return np.array([isinstance(name, Real) and name < 0 for name in self.names.tolist()])
 
 
 def encode(labels: Any, name: str, n_samples: int | None = None) -> Labels:

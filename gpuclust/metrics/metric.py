@@ -4,7 +4,7 @@ For instance, the Mahalanobis distance is the Euclidean distance between whitene
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ from gpuclust._backend import (
     central_point,
     constant,
     namespace,
+    read_scalars,
+    row_chunks,
     safe_origin,
     to_device_of,
     to_host,
@@ -34,6 +36,7 @@ _MIN_MINKOWSKI_P = 0.125
 # Both are fractions of the largest eigenvalue, after scaling the matrix to a unit diagonal.
 _NEGATIVE_BY_ROUNDING = 1e-8  # VI has often lost half of its digits to an inversion
 _SINGULAR_EIGENVALUE = 1e-12  # the inverse of a smaller one keeps fewer than four digits
+_MAX_LATITUDE = math.pi / 2 * (1 + 1e-6)  # a pole, rounded to float32
 
 _MANHATTAN = Metric("absolute")
 _CHEBYSHEV = Metric("maximum")
@@ -45,8 +48,15 @@ _WITHOUT_EMBEDDING = {
     "cityblock": _MANHATTAN,
     "l1": _MANHATTAN,
     "chebyshev": _CHEBYSHEV,
+    "jaccard": Metric("jaccard"),
+    "canberra": Metric("canberra"),
+    "braycurtis": Metric("bray_curtis"),
 }
-NAMES = (*_WITHOUT_EMBEDDING, "minkowski", "cosine", "correlation", "mahalanobis", "hamming")
+NAMES = (
+    *_WITHOUT_EMBEDDING,
+    *("minkowski", "cosine", "correlation", "mahalanobis", "seuclidean", "hamming", "haversine"),
+)
+_OPTION_OWNERS = {"p": "minkowski", "VI": "mahalanobis", "V": "seuclidean"}
 
 
 class EmbeddedMetric(NamedTuple):
@@ -55,8 +65,8 @@ class EmbeddedMetric(NamedTuple):
     base_metric: Metric
     # ``embedding(X, dtype)`` computes in float64 and rounds to dtype. None is the identity.
     embedding: Callable[[Array, Any], Array] | None = None
-    # The float64 (n_features, n_features) matrix of the embedding, if that is linear.
-    linear_map: Array | None = None
+    # The embedding of float64 differences between rows, if it is linear.
+    linear_map: Callable[[Array], Array] | None = None
 
     def embed(self, X: Array, dtype: Any = None) -> Array:
         """Return the embedded rows of X in ``dtype``.
@@ -69,19 +79,42 @@ class EmbeddedMetric(NamedTuple):
         return xp.astype(X, dtype or X.dtype, copy=False)
 
 
-def check_options(name: str, p: float | None, VI: Any) -> None:
-    """Raise if ``p`` or ``VI`` is given, but the metric called ``name`` does not use it."""
-    for option, value, owner in (("p", p, "minkowski"), ("VI", VI, "mahalanobis")):
+def suits_a_tree(name: str) -> bool:
+    """Return whether bounding boxes rule out many pairs under the metric of this name."""
+    return name not in ("hamming", "jaccard", "canberra", "braycurtis")
+
+
+def as_options(metric_params: Any) -> dict[str, Any]:
+    """Check an estimator's ``metric_params``, and return them as keyword arguments."""
+    options = {} if metric_params is None else metric_params
+    if not isinstance(options, Mapping) or set(options) - set(_OPTION_OWNERS):
+        raise TypeError(f'metric_params must be a dict of "p", "VI" or "V", not {options!r}.')
+    return dict(options)
+
+
+def check_options(name: str, p: float | None = None, VI: Any = None, V: Any = None) -> None:
+    """Raise if an option is given, but the metric called ``name`` does not use it."""
+    for (option, owner), value in zip(_OPTION_OWNERS.items(), (p, VI, V), strict=True):
         if value is not None and name != owner:
             raise ValueError(f'{option} belongs to metric="{owner}", not to {name!r}.')
 
 
+def fitted_options(name: str, X: Array, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options, with any that X decides filled in, to measure later rows alike."""
+    if name == "seuclidean" and options.get("V") is None:
+        return options | {"V": _variances([X])}
+    if name == "mahalanobis" and options.get("VI") is None:
+        factor = _factor_of_inverse(_covariance([X]))
+        return options | {"VI": factor @ factor.T}
+    return options
+
+
 def resolve(
-    name: str, tables: list[Array], p: float | None = None, VI: Any = None
+    name: str, tables: list[Array], p: float | None = None, VI: Any = None, V: Any = None
 ) -> EmbeddedMetric:
     """Return the metric called ``name``, for the rows of the (n_samples, n_features) ``tables``."""
     check_option("metric", name, NAMES)
-    check_options(name, p, VI)
+    check_options(name, p, VI, V)
     if name in _WITHOUT_EMBEDDING:
         return EmbeddedMetric(_WITHOUT_EMBEDDING[name])
     if name == "hamming":
@@ -91,6 +124,10 @@ def resolve(
         return EmbeddedMetric(_minkowski(2 if p is None else p))
     if name == "mahalanobis":
         return _mahalanobis(tables, VI)
+    if name == "seuclidean":
+        return _standardised_euclidean(tables, V)
+    if name == "haversine":
+        return _haversine(tables)
     return _cosine(tables, centre_rows=name == "correlation")
 
 
@@ -136,26 +173,87 @@ def _correlation_coordinates(X: Array, origin: Array, dtype: Any, n_values: int)
     return by_rows(of_rows, X, dtype)
 
 
+def _haversine(tables: list[Array]) -> EmbeddedMetric:
+    """Return the great-circle distance, which follows from the chord between unit vectors."""
+    if (n_features := tables[0].shape[1]) != 2:
+        raise ValueError(
+            f"The haversine metric needs 2 columns, latitude and longitude, not {n_features}."
+        )
+    # Unit vectors are measured from one amid them, so that float32 keeps their differences.
+    origin = _on_unit_sphere(central_point(tables[0])[None, :])
+
+    def embedding(X: Array, dtype: Any) -> Array:
+        return by_rows(lambda rows: _on_unit_sphere(rows) - to_device_of(origin, X), X, dtype)
+
+    return EmbeddedMetric(Metric("squares", "arc"), embedding)
+
+
+def _on_unit_sphere(places: Array) -> Array:
+    """Return the float64 (n_samples, 3) unit vectors for rows of latitude and longitude."""
+    xp = namespace(places)
+    latitudes, longitudes = xp.unstack(as_float64(places), axis=1)
+    (max_latitude,) = read_scalars(xp.max(xp.abs(latitudes)))
+    if max_latitude > _MAX_LATITUDE:
+        raise ValueError(
+            f"The haversine metric needs latitude and then longitude, in radians, but a latitude "
+            f"is {max_latitude:.4g} from the equator. Convert degrees with numpy.radians."
+        )
+    radii = xp.cos(latitudes)
+    coordinates = radii * xp.cos(longitudes), radii * xp.sin(longitudes), xp.sin(latitudes)
+    return xp.stack(coordinates, axis=1)
+
+
+def _standardised_euclidean(tables: list[Array], V: Any) -> EmbeddedMetric:
+    """Return the Euclidean distance in units of the variances V, or else of those of the rows."""
+    variances = _variances(tables) if V is None else check_shape("V", V, (tables[0].shape[1],))
+    if variances.min() <= 0:
+        raise ValueError("The variances in V must be above 0.")
+    scales = constant(1 / np.sqrt(variances), tables[0])
+    return _euclidean_after(lambda differences: differences * scales, tables)
+
+
 def _mahalanobis(tables: list[Array], VI: Any) -> EmbeddedMetric:
     """Return the Mahalanobis distance for the precision VI, or else for that of all the rows."""
-    origin = as_float64(safe_origin(tables[0]))
-    n_features = origin.shape[0]
+    n_features = tables[0].shape[1]
     if VI is None:
-        factor = _factor_of_inverse(_covariance(tables, origin))
+        factor = _factor_of_inverse(_covariance(tables))
     else:
         factor = _factor_of_precision(check_shape("VI", VI, (n_features, n_features)))
-    whitening = constant(factor, origin)
-    embedding = partial(by_rows, lambda rows: (rows - origin) @ whitening)
-    return EmbeddedMetric(EUCLIDEAN, embedding, whitening)
+    whitening = constant(factor, tables[0])
+    return _euclidean_after(lambda differences: differences @ whitening, tables)
 
 
-def _covariance(tables: list[Array], origin: Array) -> Array:
-    """Return the host covariance of the rows of all the tables, which lie around ``origin``."""
-    n_samples = sum(table.shape[0] for table in tables)
+def _euclidean_after(linear_map: Callable[[Array], Array], tables: list[Array]) -> EmbeddedMetric:
+    """Return the Euclidean distance between rows that have gone through a linear map."""
+    origin = as_float64(safe_origin(tables[0]))
+    embedding = partial(by_rows, lambda rows: linear_map(rows - origin))
+    return EmbeddedMetric(EUCLIDEAN, embedding, linear_map)
+
+
+def _mean(tables: list[Array]) -> Array:
+    """Return the float64 mean of the rows of all the tables."""
+    origin = as_float64(central_point(tables[0]))
     offsets = sum(overall_sums(Block(table), origin[None, :]).offsets[0, :] for table in tables)
-    mean = origin + offsets / n_samples
+    return origin + offsets / sum(table.shape[0] for table in tables)
+
+
+def _degrees_of_freedom(tables: list[Array]) -> int:
+    return int(max(sum(table.shape[0] for table in tables) - 1, 1))
+
+
+def _variances(tables: list[Array]) -> Array:
+    """Return the host variances of all the rows. A constant column adds nothing, so it gets 1."""
+    xp, mean = namespace(tables[0]), _mean(tables)
+    parts = (table[chunk, :] for table in tables for chunk in row_chunks(table))
+    squares = to_host(sum(xp.sum((rows - mean) ** 2, axis=0) for rows in parts))
+    return np.where(squares > 0, squares / _degrees_of_freedom(tables), 1.0)
+
+
+def _covariance(tables: list[Array]) -> Array:
+    """Return the host covariance of the rows of all the tables."""
+    mean = _mean(tables)
     total_scatter = sum(scatter(table, mean, None, None) for table in tables)
-    return to_host(total_scatter) / max(n_samples - 1, 1)
+    return to_host(total_scatter) / _degrees_of_freedom(tables)
 
 
 def _factor_of_precision(precision: Array) -> Array:

@@ -23,6 +23,7 @@ def silhouette_samples(
     metric: str = "euclidean",
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     backend: str = "auto",
 ) -> Array:
     """Compute the silhouette ``(b - a) / max(a, b)`` of each sample.
@@ -42,6 +43,8 @@ def silhouette_samples(
         The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     backend : {"auto", "numpy", "cupy"}, default="auto"
         Where to compute. "auto" chooses by where the data is and by the size of the job.
 
@@ -61,7 +64,7 @@ def silhouette_samples(
     >>> silhouette_samples([[0], [1], [5]], [0, 0, 1])
     array([0.8 , 0.75, 0.  ])
     """
-    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI, V=V) as clusters:
         context = clusters.context
         return context.to_output(context.to_device(_silhouettes(clusters)))
 
@@ -75,6 +78,7 @@ def silhouette_score(
     random_state: Seed = None,
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     backend: str = "auto",
 ) -> float:
     """Compute the mean of `silhouette_samples`.
@@ -96,6 +100,8 @@ def silhouette_score(
         The order of the "minkowski" metric, from 1/8 to infinity. By default it is 2.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the "mahalanobis" metric. By default it is that of all the rows.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     backend : {"auto", "numpy", "cupy"}, default="auto"
         Where to compute. "auto" chooses by where the data is and by the size of the job.
 
@@ -117,7 +123,7 @@ def silhouette_score(
     """
     if sample_size is not None:
         X, labels = _random_subset(X, labels, metric, sample_size, random_state)
-    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI) as clusters:
+    with open_clusters(X, labels, backend, metric, all_pairs=True, p=p, VI=VI, V=V) as clusters:
         return mean_silhouette(clusters)
 
 
@@ -132,7 +138,7 @@ def sampled_silhouette(
     """Return the mean silhouette of a uniform sample of the rows, or of all if they are no more.
 
     A cluster that the sample nearly misses adds more rows, which are measured against but not
-    averaged. ``metric_options`` are ``metric``, ``p`` and ``VI``.
+    averaged. ``metric_options`` are ``metric`` and its parameters.
     """
     n_samples = len(labels.codes)
     if sample_size >= n_samples:

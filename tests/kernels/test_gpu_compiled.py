@@ -12,6 +12,7 @@ import pytest
 triton = pytest.importorskip("triton")
 
 from gpuclust._kernels.gpu import (  # noqa: E402
+    ball_search,
     compiler,
     distances,
     group_sums,
@@ -23,6 +24,7 @@ from gpuclust._kernels.gpu import (  # noqa: E402
     proofs,
     soft_sums,
 )
+from gpuclust._ops.ball_search import Ball  # noqa: E402
 from gpuclust._ops.distances import Metric  # noqa: E402
 from gpuclust._ops.neighbours import Rules  # noqa: E402
 from gpuclust._ops.soft_sums import Components, SecondMoments  # noqa: E402
@@ -84,7 +86,16 @@ def binaries(request, monkeypatch):
 
     monkeypatch.setattr(launcher, "build", build)
     monkeypatch.setattr(launcher, "_runners", {})
-    for module in (distances, metrics, group_sums, kernel_apply, nearest, neighbours, soft_sums):
+    for module in (
+        ball_search,
+        distances,
+        metrics,
+        group_sums,
+        kernel_apply,
+        nearest,
+        neighbours,
+        soft_sums,
+    ):
         monkeypatch.setattr(module, "launch", mock_launch, raising=False)
         monkeypatch.setattr(module, "ready", np.ascontiguousarray)
     with np.errstate(all="ignore"):  # the mock leaves outputs unwritten
@@ -127,7 +138,7 @@ def test_nearest(binaries, X):
 
 
 @pytest.mark.parametrize(
-    "metric", [Metric(finish="decay"), Metric("power", p=3), Metric("unequal")]
+    "metric", [Metric(finish="decay"), Metric("power", p=3), Metric("jaccard")]
 )
 def test_other_metrics_and_reductions(binaries, metric, dtype):
     X = np.ones((300, 37), dtype)
@@ -141,6 +152,27 @@ def test_other_metrics_and_reductions(binaries, metric, dtype):
 def test_neighbours(binaries, n_neighbors, dtype):
     neighbours.neighbours(np.ones((300, 37), dtype), np.arange(9), n_neighbors, Rules())
     assert_sound(binaries, 2 if dtype == np.float64 else 1, on_tensor_cores=["_search"])
+
+
+@pytest.mark.parametrize(
+    "metric", [Metric(finish="arc"), Metric("unequal"), Metric("canberra"), Metric("bray_curtis")]
+)
+def test_tables_under_the_remaining_metrics(binaries, metric, dtype):
+    X = np.ones((300, 3), dtype)
+    distances.distances(X, X[:9], metric)
+    assert_sound(binaries, 1)
+
+
+@pytest.mark.parametrize(
+    ("metric", "n_features"), [(Metric(), 2), (Metric(), 37), (Metric("absolute"), 37)]
+)
+def test_ball_search(binaries, metric, n_features):
+    ball = Ball(1.0, np.ones(300), metric)
+    ball_search.ball_search(np.ones((300, n_features)), np.arange(9), np.ones(9), ball)
+    is_filtered = metric == Metric()
+    assert_sound(
+        binaries, 1 + is_filtered, ["_weigh_balls"] if is_filtered and n_features > 8 else []
+    )
 
 
 def test_distances(binaries, X):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import haversine_distances
 
 from gpuclust import JobTooLargeError
 from gpuclust._backend import Device
@@ -9,7 +10,7 @@ from gpuclust.metrics import pairwise_distances, pairwise_distances_chunked, rbf
 from tests.support import hard_table, host, pd
 
 METRICS = ["euclidean", "sqeuclidean", "cityblock", "chebyshev", "hamming", "minkowski"]
-METRICS += ["cosine", "correlation", "mahalanobis"]
+METRICS += ["cosine", "correlation", "mahalanobis", "seuclidean", "canberra", "braycurtis"]
 
 
 def options_for(metric):
@@ -39,6 +40,52 @@ def test_the_cosine_of_near_duplicates_keeps_its_digits(backend, dtype):
     angle = np.arctan2(a * d - b * c, a * c + b * d)
     table = host(pairwise_distances(backend.put(X), metric="cosine"))
     assert table[0, 1] == pytest.approx(angle**2 / 2, rel=1e-6, abs=0)
+
+
+def test_jaccard_takes_any_value_but_zero_as_present(backend, dtype):
+    X = hard_table("ties", (60, 3), dtype) - 1
+    table = host(pairwise_distances(backend.put(X), metric="jaccard"))
+    assert not X.any(axis=1).all()
+    assert_allclose(table, cdist(X != 0, X != 0, "jaccard"), rtol=1e-6)
+
+
+def test_bray_curtis_is_finite_where_its_denominator_is_zero(backend, dtype):
+    X = np.array([[0, 0], [0, 0], [1, -2], [-1, 2]], dtype)
+    table = host(pairwise_distances(backend.put(X), metric="braycurtis"))
+    assert_allclose(table[[0, 0, 2], [1, 2, 3]], [0, 1, 2.0**40], rtol=1e-6)
+
+
+@pytest.mark.triton
+def test_haversine_from_metres_to_antipodes(backend, dtype):
+    places = np.random.default_rng(0).uniform([-1.57, -3.14], [1.57, 3.14], (80, 2))
+    places[1:9] = places[0] + np.logspace(-7, -1, 8)[:, None]
+    places[-2:] = [[0.3, 3.1415], [0.3, -3.1415]]  # across the date line
+    places = places.astype(dtype)
+    table = host(pairwise_distances(backend.put(places), metric="haversine"))
+    want = haversine_distances(places.astype(float))
+    assert_allclose(table, want, rtol=2e-5 if dtype == np.float32 else 1e-8)
+    poles = backend.put(np.array([[np.pi / 2, 0], [-np.pi / 2, 1]], dtype))
+    assert host(pairwise_distances(poles, metric="haversine"))[0, 1] == pytest.approx(np.pi)
+
+
+@pytest.mark.parametrize(
+    ("X", "message"), [([[48.9, 2.3], [51.5, -0.1]], "numpy.radians"), ([[0, 0, 0]], "2 columns")]
+)
+def test_haversine_refuses_what_are_no_places_in_radians(X, message):
+    with pytest.raises(ValueError, match=message):
+        pairwise_distances(X, metric="haversine")
+
+
+def test_given_variances_and_a_constant_column():
+    X = hard_table("plain", (30, 3), float)
+    want = cdist(X, X, "seuclidean", V=[1, 4, 9])
+    assert_allclose(pairwise_distances(X, metric="seuclidean", V=[1, 4, 9]), want)
+    with_constant = pairwise_distances(np.c_[X, np.full(30, 0.1)], metric="seuclidean")
+    assert_allclose(with_constant, cdist(X, X, "seuclidean", V=X.var(axis=0, ddof=1)))
+    with pytest.raises(ValueError, match="above 0"):
+        pairwise_distances(X, metric="seuclidean", V=[1, 0, 1])
+    with pytest.raises(ValueError, match="V belongs to"):
+        pairwise_distances(X, V=[1, 1, 1])
 
 
 def test_rows_with_no_direction():

@@ -18,6 +18,9 @@ REFERENCES = {
     Metric("maximum", scale=2): lambda X, Y: 2 * cdist(X, Y, "chebyshev"),
     Metric("power", p=3.5): lambda X, Y: cdist(X, Y, "minkowski", p=3.5),
     Metric("unequal"): lambda X, Y: X.shape[1] * cdist(X, Y, "hamming"),
+    Metric("canberra"): lambda X, Y: cdist(X, Y, "canberra"),
+    Metric("bray_curtis"): lambda X, Y: np.nan_to_num(cdist(X, Y, "braycurtis")),
+    Metric("jaccard"): lambda X, Y: cdist(X != 0, Y != 0, "jaccard"),
 }
 
 

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from gpuclust._backend import gpu
 from gpuclust._ops.distances import Metric
 from gpuclust._ops.duplicates import distinct_rows
-from gpuclust._ops.neighbours import PairCost, Rules, WardCost, neighbours
+from gpuclust._ops.neighbours import MutualReachability, PairCost, Rules, WardCost, neighbours
 from tests.support import hard_table
 
 
@@ -15,7 +15,7 @@ from tests.support import hard_table
 @pytest.mark.parametrize(
     ("n_samples", "n_features", "n_neighbors"), [(2, 1, 1), (150, 2, 7), (97, 20, 1)]
 )
-@pytest.mark.parametrize("extra", [None, "sizes", "groups", "manhattan"])
+@pytest.mark.parametrize("extra", [None, "sizes", "groups", "cores", "manhattan"])
 def test_matches_brute_force(backend, dtype, kind, n_samples, n_features, n_neighbors, extra):
     X, rng = hard_table(kind, (n_samples, n_features), dtype), np.random.default_rng(0)
     rules, queries = Rules(), rng.permutation(n_samples)[: n_samples // 2 + 1]
@@ -27,6 +27,10 @@ def test_matches_brute_force(backend, dtype, kind, n_samples, n_features, n_neig
     elif extra == "groups":
         groups = (X[:, 0] > np.median(X[:, 0])).astype(np.int32)
         rules = Rules(groups=groups)
+    elif extra == "cores":
+        cores = rng.random(n_samples) * np.quantile(table, 0.3)
+        rules = Rules(cost=MutualReachability(cores))
+        table = np.maximum(table, np.maximum.outer(cores, cores))
     elif extra == "manhattan":
         rules = Rules(Metric("absolute", scale=0.5))
         table = cdist(X, X, "cityblock") / 2

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "ball_search",
     "distances",
     "group_sums",
     "kernel_apply",
@@ -20,6 +21,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from gpuclust._kernels.cpu import (
+        ball_search,
         distances,
         group_sums,
         kernel_apply,

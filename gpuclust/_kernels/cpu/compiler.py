@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite.binding import ffi
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import overload
 
 from gpuclust._backend import Array
 from gpuclust._backend.forks import compiler_locks
@@ -67,6 +68,23 @@ def _raise_disabled(*_: Any) -> None:
 def inlined(function: Callable[..., Any]) -> Any:
     """Return a compiled form of a function that only kernels call."""
     return numba.njit(**INLINED)(function)
+
+
+def method[Stub: Callable[..., Any]](name: str) -> Callable[[Stub], Stub]:
+    """Return a decorator for a stub that stands for the method ``name`` of its first argument.
+
+    That argument is a named tuple, whose methods Numba does not compile by itself. Only kernels
+    can call the stub, and each is specialised on the tuple's class.
+    """
+
+    def register(stub: Stub) -> Stub:
+        def implementation(instance: Any, *_: Any) -> Any:
+            return getattr(instance.instance_class, name)
+
+        overload(stub, jit_options=INLINED, strict=False)(implementation)
+        return stub
+
+    return register
 
 
 def frozen(array: Array) -> Array:

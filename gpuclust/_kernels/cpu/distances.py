@@ -139,11 +139,11 @@ def _fill_pairs(squares: Array, X: Array, Y: Array, labels: Array, start: int, s
 def exact_square(X: Array, i: int, Y: Array, j: int) -> float:
     """Return |X[i] - Y[j]|^2, from float64 differences."""
     n_features = X.shape[1]
-    squares = simd.zero_doubles()
+    squares = others = simd.zero_doubles()  # in turns, so that no add waits for the last
     for feature in range(0, n_features, DOUBLES):
         x = simd.load_doubles(X, i * n_features + feature, n_features - feature)
         y = simd.load_doubles(Y, j * n_features + feature, n_features - feature)
         difference = x - y
-        squares = simd.fma(difference, difference, squares)
-    total: float = simd.total(squares)
+        squares, others = others, simd.fma(difference, difference, squares)
+    total: float = simd.total(squares + others)
     return total

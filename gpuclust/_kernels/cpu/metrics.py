@@ -9,21 +9,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from numba.extending import overload
-
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import tiles
-from gpuclust._kernels.cpu.compiler import INLINED, inlined
+from gpuclust._kernels.cpu.compiler import inlined, method
 from gpuclust._kernels.cpu.vector import llvm, simd
-from gpuclust._kernels.cpu.vector.elementary import emit_exp, emit_log, exp
-from gpuclust._kernels.metric import Metric
+from gpuclust._kernels.cpu.vector.elementary import asin, emit_exp, emit_log, exp
+from gpuclust._kernels.metric import MIN_DENOMINATOR, Metric
 
 # These change only speed. They are costs in multiply-adds, by which work is split among threads.
-_POWER_COST = 24  # of one feature of a p-norm: a division, a logarithm and an exponential
+# One feature of a p-norm takes a division, a logarithm and an exponential.
+_FEATURE_COSTS = {"power": 24, "canberra": 6, "bray_curtis": 3, "jaccard": 3}
 _FIXED_COST = 16  # of finishing and storing one distance
 
-_SCALE, _ROOT, _DECAY = range(3)
-_FINISHES = {"scale": _SCALE, "root": _ROOT, "decay": _DECAY}
+_SCALE, _ROOT, _DECAY, _ARC = range(4)
+_FINISHES = {"scale": _SCALE, "root": _ROOT, "decay": _DECAY, "arc": _ARC}
 
 
 def _magnitude(builder: Any, x: Any, y: Any) -> Any:
@@ -71,10 +70,57 @@ def _p_norms_from_maxima(
     return norms
 
 
+def _ratio(builder: Any, numerator: Any, denominator: Any) -> Any:
+    """Emit the ratio of two vectors that are not negative, with 0 / 0 as 0 and none infinite."""
+    floor = builder.fmul(numerator, numerator.type([MIN_DENOMINATOR] * numerator.type.count))
+    is_above = builder.fcmp_ordered(">", denominator, floor)
+    ratio = builder.fdiv(numerator, builder.select(is_above, denominator, floor))
+    is_zero = builder.fcmp_ordered("==", numerator, numerator.type(None))
+    return builder.select(is_zero, numerator, ratio)
+
+
+def _add_relative_magnitude(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + |x - y| / (|x| + |y|)``."""
+    sizes = (llvm.lanewise(builder, "fabs", v) for v in (x, llvm.splat(builder, y, x.type.count)))
+    return builder.fadd(total, _ratio(builder, _magnitude(builder, x, y), builder.fadd(*sizes)))
+
+
+def _add_magnitude_of_sum(builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + |x + y|``."""
+    return _add_magnitude(builder, total, x, builder.fneg(y))
+
+
+def _count_not_zero(combine: str, builder: Any, total: Any, x: Any, y: Any) -> Any:
+    """Emit ``total + 1`` where ``x != 0`` and ``y != 0`` combine, by "xor" or "or_", to true."""
+    vectors = x, llvm.splat(builder, y, x.type.count)
+    flags = (builder.fcmp_unordered("!=", vector, x.type(None)) for vector in vectors)
+    counts = builder.select(
+        getattr(builder, combine)(*flags), x.type([1.0] * x.type.count), x.type(None)
+    )
+    return builder.fadd(total, counts)
+
+
+def _divided_by(
+    step: tiles.Step,
+    builder: Any,
+    accumulate: Callable[..., list[Any]],
+    numerators: list[Any],
+    _: Any,
+) -> list[Any]:
+    """Emit a tile of ratios, as a second pass in which ``step`` accumulates the denominators."""
+    denominators = accumulate([step] * len(numerators))
+    return [_ratio(builder, *pair) for pair in zip(numerators, denominators, strict=True)]
+
+
 _absolute_sums = tiles.tile_routine(_add_magnitude)
 _absolute_maxima = tiles.tile_routine(_keep_max_magnitude)
 _p_norms = tiles.tile_routine(_keep_max_magnitude, second_pass=_p_norms_from_maxima)
 _unequal_counts = tiles.tile_routine(_count_unequal)
+_canberra = tiles.tile_routine(_add_relative_magnitude)
+_bray_curtis = tiles.tile_routine(_add_magnitude, partial(_divided_by, _add_magnitude_of_sum))
+_jaccard = tiles.tile_routine(
+    partial(_count_not_zero, "xor"), partial(_divided_by, partial(_count_not_zero, "or_"))
+)
 
 
 class _KernelMetric(NamedTuple):
@@ -147,12 +193,47 @@ class Unequal(_KernelMetric):
         return simd.where(difference == 0, total, total + 1)
 
 
+class Canberra(_KernelMetric):
+    """The sum of relative differences."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return _canberra(panel, Y, first)
+
+    @staticmethod
+    def bound(metric: Any, total: Any, difference: Any) -> Any:
+        return total  # a difference alone does not bound a ratio
+
+
+class BrayCurtis(_KernelMetric):
+    """The sum of absolute differences, over that of absolute sums."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return _bray_curtis(panel, Y, first, metric.p)
+
+    bound = staticmethod(Canberra.bound)
+
+
+class Jaccard(_KernelMetric):
+    """The features that only one row has, over those that either has."""
+
+    @staticmethod
+    def tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
+        return _jaccard(panel, Y, first, metric.p)
+
+    bound = staticmethod(Canberra.bound)
+
+
 _ACCUMULATORS: dict[str, type[_KernelMetric]] = {
     "squares": Squares,
     "absolute": Absolute,
     "maximum": Maximum,
     "power": Power,
     "unequal": Unequal,
+    "canberra": Canberra,
+    "bray_curtis": BrayCurtis,
+    "jaccard": Jaccard,
 }
 
 
@@ -168,26 +249,17 @@ def for_kernels(metric: Metric) -> _KernelMetric:
 
 def pair_cost(metric: Metric, n_features: int) -> int:
     """Return the cost of one distance, in multiply-adds."""
-    cost_per_feature = _POWER_COST if metric.accumulator == "power" else 1
-    return n_features * cost_per_feature + _FIXED_COST
+    return n_features * _FEATURE_COSTS.get(metric.accumulator, 1) + _FIXED_COST
 
 
+@method("tile")
 def accumulate_tile(metric: Any, panel: Array, Y: Array, first: int) -> Any:
-    """Return the tile of unfinished totals between the panel and ``Y[first:]``, in a kernel."""
+    """Return the tile of unfinished totals between the panel and ``Y[first:]``."""
 
 
-overload(accumulate_tile, jit_options=INLINED, strict=False)(
-    lambda metric, panel, Y, first: metric.instance_class.tile
-)
-
-
+@method("bound")
 def bounded(metric: Any, total: Any, difference: Any) -> Any:
-    """Return the lower bound ``total``, raised by one more feature's difference, in a kernel."""
-
-
-overload(bounded, jit_options=INLINED, strict=False)(
-    lambda metric, total, difference: metric.instance_class.bound
-)
+    """Return the lower bound ``total``, raised by one more feature's difference."""
 
 
 @inlined
@@ -197,6 +269,8 @@ def finish_vector(metric: Any, totals: Any) -> Any:
         return simd.sqrt(totals)
     if metric.finish == _DECAY:
         return exp(totals * -metric.scale)
+    if metric.finish == _ARC:
+        return 2 * asin(simd.minimum(simd.sqrt(totals) * 0.5, 1.0))
     return totals * metric.scale
 
 
@@ -207,4 +281,6 @@ def finish_scalar(metric: Any, total: float) -> Any:
         return math.sqrt(total)
     if metric.finish == _DECAY:
         return math.exp(total * -metric.scale)
+    if metric.finish == _ARC:
+        return 2 * math.asin(min(math.sqrt(total) / 2, 1.0))
     return total * metric.scale

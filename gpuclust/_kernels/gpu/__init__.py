@@ -4,10 +4,19 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["distances", "group_sums", "kernel_apply", "nearest", "neighbours", "soft_sums"]
+__all__ = [
+    "ball_search",
+    "distances",
+    "group_sums",
+    "kernel_apply",
+    "nearest",
+    "neighbours",
+    "soft_sums",
+]
 
 if TYPE_CHECKING:
     from gpuclust._kernels.gpu import (
+        ball_search,
         distances,
         group_sums,
         kernel_apply,

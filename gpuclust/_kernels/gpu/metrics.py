@@ -13,13 +13,14 @@ from gpuclust._backend import Array, central_point
 from gpuclust._kernels.gpu.compiler import jit
 from gpuclust._kernels.gpu.launcher import ready
 from gpuclust._kernels.gpu.tiles import add_product, any_of, load_centred
-from gpuclust._kernels.metric import TRUSTED_FRACTION, Metric
+from gpuclust._kernels.metric import MIN_DENOMINATOR, TRUSTED_FRACTION, Metric
 
 # These change results, by rounding.
 # Up to this many features a product saves little over differences, and nearly every tile has a pair
 # for which it cancels.
 FEW_FEATURES = tl.constexpr(8)
 _TRUSTED_FRACTION = tl.constexpr(TRUSTED_FRACTION)
+_MIN_DENOMINATOR = tl.constexpr(MIN_DENOMINATOR)
 # Outside this range a float32 sum of squares may have lost terms to underflow, or overflowed.
 _MIN_FLOAT32_SQUARE = tl.constexpr(2.0**-100)
 _MAX_FLOAT32_SQUARE = tl.constexpr(2.0**127)
@@ -83,6 +84,8 @@ def distance_tile(
             if any_of(i_live[:, None] & j_live[None, :] & ~in_range):
                 exact = squared_differences(X, i, i_live, Y, j, j_live, D, tl.float64)
                 values = tl.where(in_range, values, _finish(exact, scale, FINISH).to(DTYPE))
+    elif ACCUMULATOR == "canberra" or (ACCUMULATOR == "bray_curtis" or ACCUMULATOR == "jaccard"):
+        values = _ratios_tile(X, i, i_live, Y, j, j_live, D, ACCUMULATOR) * scale.to(DTYPE)
     else:
         totals = tl.zeros((i.shape[0], j.shape[0]), DTYPE)
         for feature in range(D):
@@ -102,6 +105,43 @@ def distance_tile(
             totals *= tl.exp(tl.log(powers) / p.to(DTYPE))
         values = totals * scale.to(DTYPE)
     return values
+
+
+@jit
+def _ratios_tile(
+    X: tl.tensor,
+    i: tl.tensor,
+    i_live: tl.tensor,
+    Y: tl.tensor,
+    j: tl.tensor,
+    j_live: tl.tensor,
+    D: tl.constexpr,
+    ACCUMULATOR: tl.constexpr,
+) -> tl.tensor:
+    """Return the tile of Canberra, Bray-Curtis or Jaccard distances."""
+    totals = tl.zeros((i.shape[0], j.shape[0]), X.dtype.element_ty)
+    denominators = totals
+    for feature in range(D):
+        x = _load_feature(X, i, i_live, feature, D)[:, None]
+        y = _load_feature(Y, j, j_live, feature, D)[None, :]
+        if ACCUMULATOR == "canberra":
+            totals += _ratio(tl.abs(x - y), tl.abs(x) + tl.abs(y))
+        elif ACCUMULATOR == "bray_curtis":
+            totals += tl.abs(x - y)
+            denominators += tl.abs(x + y)
+        else:
+            totals += ((x != 0) ^ (y != 0)).to(totals.dtype)
+            denominators += ((x != 0) | (y != 0)).to(totals.dtype)
+    if ACCUMULATOR != "canberra":
+        totals = _ratio(totals, denominators)
+    return totals
+
+
+@jit
+def _ratio(numerators: tl.tensor, denominators: tl.tensor) -> tl.tensor:
+    """Divide values that are not negative, with 0 / 0 as 0 and no infinite result."""
+    denominators = tl.maximum(denominators, numerators * _MIN_DENOMINATOR)
+    return numerators / tl.where(denominators > 0, denominators, 1.0)
 
 
 @jit
@@ -174,10 +214,18 @@ def _differences(
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
     """Return the tile of differences in one feature, in ``DTYPE``."""
-    # Row 0 stands in for those that are not live, which is cheaper than masking each load.
-    x = tl.load(X + feature + tl.where(i_live, i, 0) * D).to(DTYPE)
-    y = tl.load(Y + feature + tl.where(j_live, j, 0) * D).to(DTYPE)
+    x = _load_feature(X, i, i_live, feature, D).to(DTYPE)
+    y = _load_feature(Y, j, j_live, feature, D).to(DTYPE)
     return x[:, None] - y[None, :]
+
+
+@jit
+def _load_feature(
+    X: tl.tensor, rows: tl.tensor, live: tl.tensor, feature: tl.tensor, D: tl.constexpr
+) -> tl.tensor:
+    """Return ``X[rows, feature]``."""
+    # Row 0 stands in for those that are not live, which is cheaper than masking each load.
+    return tl.load(X + feature + tl.where(live, rows, 0) * D)
 
 
 @jit
@@ -188,4 +236,22 @@ def _finish(squares: tl.tensor, scale: tl.tensor, FINISH: tl.constexpr) -> tl.te
         values = tl.sqrt(squares)
     if FINISH == "decay":
         values = tl.exp(-values)
+    if FINISH == "arc":
+        values = _arc(tl.minimum(squares, 4.0))
     return values
+
+
+@jit
+def _arc(squared_chords: tl.tensor) -> tl.tensor:
+    """Return the angles between unit vectors. Triton's language has no arcsine.
+
+    Each angle is halved four times, after which the arctangent's series converges quickly.
+    """
+    tangents = tl.sqrt(squared_chords) / (2 + tl.sqrt(4 - squared_chords))  # of a quarter
+    for _ in tl.static_range(2):
+        tangents /= 1 + tl.sqrt(1 + tangents * tangents)
+    series = tl.zeros(tangents.shape, tangents.dtype)
+    for term in tl.static_range(11, -1, -1):
+        coefficient = tl.full((), 1 / (2 * term + 1), tangents.dtype)
+        series = coefficient - tangents * tangents * series
+    return 16 * tangents * series

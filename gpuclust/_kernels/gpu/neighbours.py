@@ -2,8 +2,8 @@
 
 For float64 rows, a float32 copy filters out most tiles, and float64 differences refine the rest.
 
-The cost of rows i and j is their distance over h_i + h_j. For Ward's cost h is 1 / (2 size), and
-otherwise it is 1/2.
+The cost of rows i and j is max(d_ij / (h_i + h_j), core_i, core_j). For Ward's cost h is
+1 / (2 size), and otherwise it is 1/2. Core distances are 0 but for mutual reachability.
 """
 
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from gpuclust._kernels.gpu.tiles import (
     next_power_of_two,
     row_range,
 )
+from gpuclust._kernels.metric import Metric
 from gpuclust._kernels.neighbour_rules import NeighbourCache, Rules
 
 # These change only speed.
@@ -57,24 +58,22 @@ def neighbours(
     """Return the (n_queries, n_neighbors) indexes and costs of each query's cheapest other rows."""
     xp, metric = namespace(X), rules.metric
     n_samples, n_queries = len(X), len(queries)
-    filtered = X.dtype == np.float64 and metric.accumulator == "squares"
-    cache = cache or NeighbourCache()
-    if metric.accumulator not in cache.gpu_arrays:
-        cache.gpu_arrays[metric.accumulator] = _search_arrays(ready(X), filtered)
+    arrays = search_arrays(X, metric, cache or NeighbourCache())
 
     capacity = max(2, next_power_of_two(n_neighbors))
     constants = tile_constants(X, metric)
     constants |= {"BM": max(16, min(constants["BM"], _KEPT_CELLS // capacity)), "BN": 16}
     n_blocks = ceil_div(n_queries, constants["BM"])
-    n_splits = min(ceil_div(_ENOUGH_PROGRAMS, n_blocks), ceil_div(n_samples, _MIN_SPLIT_ROWS))
+    n_splits = count_splits(n_blocks, n_samples)
     groups = np.arange(n_samples) if rules.groups is None else rules.groups
     h = np.full(n_samples, 0.5) if rules.sizes is None else 0.5 / rules.sizes
+    cores = np.zeros(n_samples) if rules.cores is None else rules.cores
     indexes = xp.empty((n_queries, n_splits * capacity), dtype=xp.int32)
     costs = xp.empty(indexes.shape, dtype=X.dtype)
     launch(
         _search,
         n_blocks * n_splits,
-        *cache.gpu_arrays[metric.accumulator],
+        *arrays,
         np.int64(n_samples),
         np.float64(metric.scale),
         np.float64(metric.p),
@@ -83,11 +82,12 @@ def neighbours(
         constant(queries.astype(np.int64), X),
         constant(groups.astype(np.int32), X),
         constant(h.astype(X.dtype), X),
+        constant(cores.astype(X.dtype), X),
         indexes,
         costs,
         **constants,
         CAPACITY=capacity,
-        FILTERED=filtered,
+        FILTERED=is_filtered(X, metric),
     )
 
     indexes, costs = to_host(indexes), to_host(costs)
@@ -97,7 +97,24 @@ def neighbours(
     return np.maximum(indexes, -1), costs.astype(float)
 
 
-def _search_arrays(X: Array, filtered: bool) -> SearchArrays:
+def count_splits(n_blocks: int, n_samples: int) -> int:
+    """Return among how many programs the rows are split, for each of so many blocks of queries."""
+    return min(ceil_div(_ENOUGH_PROGRAMS, n_blocks), ceil_div(n_samples, _MIN_SPLIT_ROWS))
+
+
+def is_filtered(X: Array, metric: Metric) -> bool:
+    """Return whether searches of X go through a float32 copy."""
+    return bool(X.dtype == np.float64 and metric.accumulator == "squares")
+
+
+def search_arrays(X: Array, metric: Metric, cache: NeighbourCache) -> SearchArrays:
+    """Return the arrays for searches of X, which are made once for a cache."""
+    if metric.accumulator not in cache.gpu_arrays:
+        cache.gpu_arrays[metric.accumulator] = _new_search_arrays(ready(X), is_filtered(X, metric))
+    return cache.gpu_arrays[metric.accumulator]
+
+
+def _new_search_arrays(X: Array, filtered: bool) -> SearchArrays:
     """Return the arrays for searches of X, with a float32 copy if they are ``filtered``."""
     if not filtered:
         return SearchArrays(X, X, ready(central_point(X)), X, np.float64(1))
@@ -153,6 +170,7 @@ def _search(
     queries: tl.tensor,
     groups: tl.tensor,
     h: tl.tensor,
+    cores: tl.tensor,
     indexes: tl.tensor,
     costs: tl.tensor,
     D: tl.constexpr,
@@ -171,6 +189,7 @@ def _search(
     i = tl.load(queries + slots, mask=live, other=0)
     group_i = tl.load(groups + i)
     h_i = tl.load(h + i)
+    core_i = tl.load(cores + i)
     kept_costs = tl.full((BM, CAPACITY), INF, X.dtype.element_ty)
     # Empty places get different negative rows, so that one can be evicted at a time.
     kept_rows = tl.zeros((BM, CAPACITY), tl.int32) - 1 - tl.arange(0, CAPACITY)[None, :]
@@ -183,13 +202,11 @@ def _search(
         h_j = tl.load(h + j, mask=j < n, other=0.5)
         allowed = (group_i[:, None] != group_j[None, :]) & live[:, None] & (j < n)[None, :]
         if FILTERED:
-            rough = squares_tile(coarse, i, live, coarse, j, j < n, origin, D, BK)
+            lower_bounds = coarse_lower_bounds(coarse, origin, slacks, i, live, j, j < n, D, BK)
             h_sums = h_i.to(tl.float32)[:, None] + h_j.to(tl.float32)[None, :]
-            # The tile's relative error grows with the number of additions.
-            lower_bounds = rough * (1 - 2.0**-7 - D * 2.0**-16) - tl.load(slacks + i)[:, None]
             if any_of(allowed & ~(lower_bounds > max_coarse_cost[:, None] * h_sums)):
                 tile = squared_differences(X, i, live, X, j, j < n, D, tl.float64) * scale
-                tile = tl.where(allowed, tile / (h_i[:, None] + h_j[None, :]), INF)
+                tile = tl.where(allowed, _costs(tile, h_i, h_j, core_i, cores, j, n), INF)
                 kept_costs, kept_rows = _keep_cheapest(tile, j, kept_costs, kept_rows)
                 max_cost = tl.max(kept_costs, axis=1) / scale * coarse_scale * coarse_scale
                 max_coarse_cost = max_cost.to(tl.float32) + 2.0**-100
@@ -197,12 +214,46 @@ def _search(
             tile = distance_tile(
                 X, i, live, X, j, j < n, origin, scale, p, D, BK, ACCUMULATOR, FINISH
             )
-            tile = tl.where(allowed, tile / (h_i[:, None] + h_j[None, :]), INF)
+            tile = tl.where(allowed, _costs(tile, h_i, h_j, core_i, cores, j, n), INF)
             kept_costs, kept_rows = _keep_cheapest(tile, j, kept_costs, kept_rows)
 
     cells = (slots[:, None] * n_splits + split) * CAPACITY + tl.arange(0, CAPACITY)[None, :]
     tl.store(indexes + cells, kept_rows, mask=live[:, None])
     tl.store(costs + cells, kept_costs, mask=live[:, None])
+
+
+@jit
+def coarse_lower_bounds(
+    coarse: tl.tensor,
+    origin: tl.tensor,
+    slacks: tl.tensor,
+    i: tl.tensor,
+    i_live: tl.tensor,
+    j: tl.tensor,
+    j_live: tl.tensor,
+    D: tl.constexpr,
+    BK: tl.constexpr,
+) -> tl.tensor:
+    """Return lower bounds on a tile of squared distances, in the units of the float32 copy."""
+    rough = squares_tile(coarse, i, i_live, coarse, j, j_live, origin, D, BK)
+    # The tile's relative error grows with the number of additions.
+    return rough * (1 - 2.0**-7 - D * 2.0**-16) - tl.load(slacks + i)[:, None]
+
+
+@jit
+def _costs(
+    distances: tl.tensor,
+    h_i: tl.tensor,
+    h_j: tl.tensor,
+    core_i: tl.tensor,
+    cores: tl.tensor,
+    j: tl.tensor,
+    n: tl.tensor,
+) -> tl.tensor:
+    """Return the costs for a tile of distances to the rows j."""
+    core_j = tl.load(cores + j, mask=j < n, other=0.0)
+    costs = distances / (h_i[:, None] + h_j[None, :])
+    return tl.maximum(tl.maximum(costs, core_i[:, None]), core_j[None, :])
 
 
 @jit

@@ -1,6 +1,5 @@
 """The agglomerative clustering estimator."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpuclust._core.validation import check_integer, check_option, check_real
 from gpuclust.cluster.hierarchy.dendrogram import cut_by_count, cut_by_distance
 from gpuclust.cluster.hierarchy.linkages import LINKAGES
 from gpuclust.cluster.hierarchy.tree import build_tree, linkage_metric, linkage_workload
+from gpuclust.metrics.metric import as_options
 
 
 class AgglomerativeClustering(ClusterMixin, Estimator):
@@ -26,7 +26,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     metric : str, default="euclidean"
         One of the metrics of `pairwise_distances`, or "precomputed".
     metric_params : dict, optional
-        The metric's ``p`` or ``VI``.
+        The metric's ``p``, ``VI`` or ``V``.
     memory : optional
         Has no effect, as `cut` reuses the tree without a cache.
     connectivity : None
@@ -148,7 +148,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
             progress_bar(self.verbose, "linkage", "cost") as progress,
         ):
             _check_cut(self.n_clusters, self.distance_threshold, context.n_samples)
-            metric = linkage_metric(context, method, self.metric, **self._metric_options())
+            metric = linkage_metric(context, method, self.metric, **as_options(self.metric_params))
             matrix = build_tree(context, LINKAGES[method], metric, progress)
             labels = _cut(matrix, self.n_clusters, self.distance_threshold)
             self._set_fitted(
@@ -198,13 +198,6 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.metric == "precomputed"
         return tags
-
-    def _metric_options(self) -> dict[str, Any]:
-        """Check ``metric_params``, and return them as keyword arguments."""
-        options = {} if self.metric_params is None else self.metric_params
-        if not isinstance(options, Mapping) or set(options) - {"p", "VI"}:
-            raise TypeError(f'metric_params must be a dict of "p" or "VI", not {options!r}.')
-        return dict(options)
 
 
 def _check_cut(n_clusters: int | None, threshold: float | None, n_samples: int) -> None:

@@ -21,7 +21,7 @@ from gpuclust._kernels.cpu.vector import simd
 from gpuclust._kernels.cpu.vector.argmin import first_argmin
 from gpuclust._kernels.cpu.vector.simd import LANES
 from gpuclust._kernels.linkage import CENTROID, WARD
-from gpuclust._linalg.spanning_tree import Edges
+from gpuclust._linalg.union_find import Edges
 from gpuclust._ops.linkage_table import Triangle
 from gpuclust.cluster.hierarchy.cluster_distances import Centres, ClusterDistances
 

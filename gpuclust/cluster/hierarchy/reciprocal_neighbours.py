@@ -14,7 +14,7 @@ import numpy as np
 from gpuclust._backend import Array
 from gpuclust._core.iteration import Progress
 from gpuclust._kernels.cpu.failure import BuildError, announce, building
-from gpuclust._linalg.spanning_tree import Edges
+from gpuclust._linalg.union_find import Edges
 from gpuclust._ops.linkage_table import Pairing
 from gpuclust.cluster.hierarchy.cluster_distances import ClusterDistances
 

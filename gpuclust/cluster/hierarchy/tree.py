@@ -29,7 +29,8 @@ from gpuclust._backend import (
 from gpuclust._core.context import Context, open_context
 from gpuclust._core.iteration import Progress, silent
 from gpuclust._core.validation import check_option, count_rows
-from gpuclust._linalg.spanning_tree import Edges, spanning_edges
+from gpuclust._linalg.spanning_tree import spanning_edges
+from gpuclust._linalg.union_find import Edges, linkage_matrix
 from gpuclust._ops.distances import EUCLIDEAN
 from gpuclust._ops.duplicates import distinct_rows
 from gpuclust.cluster.hierarchy.cluster_distances import (
@@ -39,13 +40,13 @@ from gpuclust.cluster.hierarchy.cluster_distances import (
     table_of_rows,
     table_of_square,
 )
-from gpuclust.cluster.hierarchy.dendrogram import linkage_matrix
 from gpuclust.cluster.hierarchy.leaf_order import optimally_ordered, require_ordering_memory
 from gpuclust.cluster.hierarchy.linkages import LINKAGES, Linkage
 from gpuclust.cluster.hierarchy.reciprocal_neighbours import agglomerate
 from gpuclust.metrics.embedded import Embedded
-from gpuclust.metrics.metric import EmbeddedMetric, check_options, resolve
+from gpuclust.metrics.metric import EmbeddedMetric, check_options, resolve, suits_a_tree
 from gpuclust.metrics.precomputed import looks_like_distances
+from gpuclust.metrics.spaces import Points
 
 # This changes results. A rotation moves a point by about 1e-15 of its length, so heights above this
 # fraction of that length keep 9 digits.
@@ -64,6 +65,7 @@ def linkage(
     *,
     p: float | None = None,
     VI: Any = None,
+    V: Any = None,
     backend: str = "auto",
 ) -> Array:
     """Merge the two nearest clusters until one is left, and return SciPy's linkage matrix.
@@ -86,6 +88,8 @@ def linkage(
         The order of the Minkowski metric.
     VI : array of shape (n_features, n_features), optional
         The inverse covariance of the Mahalanobis metric.
+    V : array of shape (n_features,), optional
+        The variances of the "seuclidean" metric. By default they are those of all the rows.
     backend : {"auto", "numpy", "cupy"}, default="auto"
         Where to compute. The result is the same kind of array as X.
 
@@ -122,16 +126,18 @@ def linkage(
     if optimal_ordering not in (True, False):
         raise ValueError(f"optimal_ordering must be True or False, not {optimal_ordering!r}.")
     if len(np.shape(X)) == 1:
-        if metric not in ("euclidean", "precomputed") or p is not None or VI is not None:
+        if metric not in ("euclidean", "precomputed") or any(
+            option is not None for option in (p, VI, V)
+        ):
             raise ValueError(
-                "A 1-D X is condensed distances, which metric, p and VI cannot change. Leave those "
-                "out, or pass the rows themselves."
+                "A 1-D X is condensed distances, which metric, p, VI and V cannot change. Leave "
+                "those out, or pass the rows themselves."
             )
         return _linkage_of_condensed(X, LINKAGES[method], optimal_ordering, backend)
     with open_context(X, backend, linkage_workload(X, method, metric)) as context:
         if optimal_ordering:
             require_ordering_memory(context.n_samples)
-        resolved = linkage_metric(context, method, metric, p, VI)
+        resolved = linkage_metric(context, method, metric, p, VI, V)
         matrix = build_tree(context, LINKAGES[method], resolved)
         if optimal_ordering:
             matrix = optimally_ordered(matrix, _all_distances(context.X, resolved))
@@ -144,19 +150,23 @@ def linkage_workload(X: Any, method: str, metric: str) -> Workload:
     # A given table is read just once, and the generic algorithm runs on the host.
     if metric == "precomputed" or not linkage.reducible:
         return Workload("sequential", 1)
-    # Bounding boxes rule out little under the Hamming metric.
-    uses_tree = linkage.of_centres or (method == "single" and metric != "hamming")
+    uses_tree = linkage.of_centres or (method == "single" and suits_a_tree(metric))
     return Workload("tree" if uses_tree else "pairs", count_rows(X))
 
 
 def linkage_metric(
-    context: Context, method: str, metric: str, p: float | None = None, VI: Any = None
+    context: Context,
+    method: str,
+    metric: str,
+    p: float | None = None,
+    VI: Any = None,
+    V: Any = None,
 ) -> EmbeddedMetric | None:
     """Check that the metric suits the linkage, and return it, or None if it is precomputed."""
     if metric == "precomputed":
-        check_options(metric, p, VI)
+        check_options(metric, p, VI, V)
         return None
-    resolved = resolve(metric, [context.X], p, VI)
+    resolved = resolve(metric, [context.X], p, VI, V)
     if LINKAGES[method].of_centres and resolved.base_metric != EUCLIDEAN:
         raise ValueError(
             f"The {method} linkage needs a Euclidean metric, not {metric!r}. Use the "
@@ -237,12 +247,9 @@ def _merges_of_rows(
 
 def _minimum_spanning_tree(X: Array, metric: EmbeddedMetric, progress: Progress) -> Edges:
     """Return the edges of the rows' minimum spanning tree, with their lengths."""
-    without_root = metric.base_metric._replace(finish="scale")
-    singletons = np.arange(X.shape[0], dtype=np.int32)
-    edges = spanning_edges(metric.embed(X), without_root, singletons, progress)
-    if metric.base_metric == EUCLIDEAN:
-        return edges._replace(costs=np.sqrt(edges.costs))
-    return edges
+    points = Points(metric.embed(X), metric.base_metric)
+    edges = spanning_edges(points, progress=progress)
+    return edges._replace(costs=points.to_distances(edges.costs))
 
 
 def _merges_of_centres(points: Array, linkage: Linkage, sizes: Array, progress: Progress) -> Edges:
@@ -265,10 +272,7 @@ def _merges_of_centres(points: Array, linkage: Linkage, sizes: Array, progress: 
 
 def _matrix_of(merges: Edges, linkage: Linkage, n_samples: int) -> Array:
     """Return the linkage matrix. The merges of a reducible linkage are first sorted by height."""
-    if linkage.reducible:
-        order = np.argsort(merges.costs, kind="stable")
-        merges = Edges(merges.firsts[order], merges.seconds[order], merges.costs[order])
-    return linkage_matrix(merges, n_samples)
+    return linkage_matrix(merges.sorted() if linkage.reducible else merges, n_samples)
 
 
 def _all_distances(X: Array, metric: EmbeddedMetric | None) -> Array:

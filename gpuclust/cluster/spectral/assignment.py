@@ -10,10 +10,11 @@ from gpuclust._backend import Array, constant, namespace, read_scalars, serial_b
 from gpuclust._data import ResidentRows
 from gpuclust._linalg.eigensolver import Operator
 from gpuclust._linalg.spanning_tree import spanning_edges
-from gpuclust._ops.distances import Metric, paired_squared_distances
+from gpuclust._ops.distances import paired_squared_distances
 from gpuclust._ops.nearest import nearest
 from gpuclust._ops.normalize import l2_normalize
 from gpuclust.cluster.kmeans.starts import rough_centres
+from gpuclust.metrics.spaces import Points
 
 # These change results.
 # Added to each 1 - eigenvalue, as a fraction of the largest, lest the ratio of two that are both
@@ -117,7 +118,7 @@ def join_components(components: Array, n_clusters: int, X: Array | None) -> Arra
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
         return np.minimum(ranks, n_clusters - 1)[components].astype(np.int32)
 
-    firsts, seconds, squares = spanning_edges(X, Metric(), components).renumbered(components)
+    firsts, seconds, squares = spanning_edges(Points(X), components).renumbered(components)
     edges = zip(np.sqrt(squares).tolist(), firsts.tolist(), seconds.tolist(), strict=True)
     # Costs only rise as components grow, so the heap holds lower bounds, mended as they come up.
     heap = [(0.0, *edge) for edge in edges]

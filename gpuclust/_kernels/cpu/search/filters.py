@@ -9,11 +9,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu import tiles
-from gpuclust._kernels.cpu.compiler import INLINED, aligned, frozen, inlined, kernel, round_up
+from gpuclust._kernels.cpu.compiler import aligned, frozen, inlined, kernel, method, round_up
 from gpuclust._kernels.cpu.distances import exact_square
 from gpuclust._kernels.cpu.threads import balanced_span, over_spans
 from gpuclust._kernels.cpu.tiles import COLUMNS
@@ -27,7 +26,7 @@ MIN_DISTANCE = np.float32(2.0**-50)
 # No lower bound is claimed above this, so that one from an overflow still holds.
 MAX_LOWER_BOUND = np.float32(2.0**60)
 _EPS = 2.0**-23  # of float32
-_CODE_NORM = 32767.0  # the largest int16; a product of two such vectors fits in int32
+CODE_NORM = 32767.0  # the largest int16; a product of two such vectors fits in int32
 
 
 class Float32Filter(NamedTuple):
@@ -87,7 +86,7 @@ class Float32Filter(NamedTuple):
 class Int16Filter(NamedTuple):
     """Distances from int16 dot products, at twice the rate of float32 and half the memory traffic.
 
-    A point is quantised to its norm and its code: its direction, scaled to ``_CODE_NORM`` and
+    A point is quantised to its norm and its code: its direction, scaled to ``CODE_NORM`` and
     rounded.
     """
 
@@ -105,13 +104,13 @@ class Int16Filter(NamedTuple):
     def of(cls, X: Array, scaling: Frame) -> "Int16Filter":
         """Return the filter for X. Until `with_centres`, the samples stand in for the centres."""
         origin = frozen(scaling.origin[None, :])
-        codes, norms, error = _quantise(X, origin, scaling.scale, len(X))
+        codes, norms, error = quantise(X, origin, scaling.scale, len(X))
         return cls(codes, norms, error, origin, scaling.scale, codes, norms, norms, 0.0)
 
     def with_centres(self, centres: Array) -> "Int16Filter":
         """Return the filter that compares the same samples with these centres."""
         n_slots = round_up(len(centres), COLUMNS)
-        codes, norms, error = _quantise(frozen(centres), self.origin, self.scale, n_slots)
+        codes, norms, error = quantise(frozen(centres), self.origin, self.scale, n_slots)
         with np.errstate(all="ignore"):
             squared_norms = norms * norms
         squared_norms[len(centres) :] = np.inf
@@ -132,7 +131,7 @@ class Int16Filter(NamedTuple):
         """Implement the function `bound_distances`, which compiles this method."""
         tiles.pack(panel, self.codes, work_list, at, None, None)
         norms = simd.gather(self.norms, simd.load(work_list, at))
-        product_scale = norms * (-2 / _CODE_NORM**2)
+        product_scale = norms * (-2 / CODE_NORM**2)
         margin = norms * (-2 * self.cosine_error)
 
         # A centre's score is a lower bound on |c|^2 - 2 |x| |c| cos(x, c).
@@ -162,22 +161,15 @@ class Int16Filter(NamedTuple):
         )
 
 
+@method("bound_distances")
 def bound_distances(
     distance_filter: Any, panel: Array, work_list: Array, at: int, start: int, stop: int
 ) -> Any:
     """Compare one panel of samples, ``work_list[at:]``, with the centres in slots ``start:stop``.
 
     Returns four vectors: the slot that seems nearest, a lower and an upper bound on the distance
-    to it, and a lower bound on the distance to the others. Only kernels can call this, and Numba
-    gives them the method of the filter's class.
+    to it, and a lower bound on the distance to the others.
     """
-
-
-overload(bound_distances, jit_options=INLINED, strict=False)(
-    lambda distance_filter, panel, work_list, at, start, stop: (
-        distance_filter.instance_class.bound_distances
-    )
-)
 
 
 @inlined
@@ -213,7 +205,7 @@ def _sqrt_rounded_down(squares: Any) -> Any:
     return simd.minimum(simd.sqrt(simd.maximum(squares, 0.0)) * (1 - 16 * _EPS), MAX_LOWER_BOUND)
 
 
-def _quantise(X: Array, origin: Array, scale: float, n_slots: int) -> tuple[Array, Array, float]:
+def quantise(X: Array, origin: Array, scale: float, n_slots: int) -> tuple[Array, Array, float]:
     """Return the codes and norms of X, padded to ``n_slots``, and the largest relative error."""
     n_samples, n_features = X.shape
     codes = aligned((n_slots, round_up(n_features, DOUBLES)), np.int16)
@@ -223,7 +215,7 @@ def _quantise(X: Array, origin: Array, scale: float, n_slots: int) -> tuple[Arra
         n_samples,
         balanced_span(n_samples, 32 * n_features),
     )
-    return codes.view(np.int32), norms, math.sqrt(max(squared_errors)) / _CODE_NORM
+    return codes.view(np.int32), norms, math.sqrt(max(squared_errors)) / CODE_NORM
 
 
 @kernel
@@ -237,7 +229,7 @@ def _quantise_span(
         simd.prefetch_rows(X, i + 4, 1)
         norm = math.sqrt(exact_square(X, i, origin, np.int64(0)))
         norms[i] = norm * scale
-        code_scale = _CODE_NORM / norm if norm > 0 else 0.0
+        code_scale = CODE_NORM / norm if norm > 0 else 0.0
         squared_errors = simd.zero_doubles()
         for feature in range(0, n_features, DOUBLES):
             n_left = n_features - feature

@@ -5,12 +5,13 @@ the nodes are leaves of ``LEAF_SIZE`` consecutive points. Leaves past the last p
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust._backend import Array
 from gpuclust._kernels.cpu.compiler import frozen, inlined, kernel
+from gpuclust._kernels.cpu.search.selection import quickselect
 from gpuclust._kernels.cpu.threads import over_spans
 
 # These change only speed.
@@ -82,7 +83,7 @@ def _split_nodes(
             column = _widest_column(X, order, first, last)
             for place in range(first, last):
                 keys[place] = X[np.uint32(order[place]), column]
-            _quickselect(keys, order, first, last, first + size // 2)
+            quickselect(keys, order, first, last, first + size // 2)
         size //= 2
 
 
@@ -98,39 +99,3 @@ def _widest_column(X: Array, order: Array, first: int, last: int) -> int:
         if high - low > max_range:
             widest, max_range = column, high - low
     return widest
-
-
-@inlined
-def _quickselect(keys: Array, order: Array, first: int, last: int, middle: int) -> None:
-    """Reorder the places so that no key before ``middle`` exceeds one from there on."""
-    draw = np.uint64(middle)
-    while last - first > 1:
-        # Knuth's linear congruential generator picks the pivot.
-        draw = draw * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        pivot = keys[first + np.int64(draw >> np.uint64(33)) % (last - first)]
-        split = _partition(keys, order, first, last, pivot, False)
-        if split == first:  # the pivot is the minimum, so set all that equal it aside
-            split = _partition(keys, order, first, last, pivot, True)
-            if middle <= split:
-                return
-        if middle < split:
-            last = split
-        else:
-            first = split
-
-
-@inlined
-def _partition(
-    keys: Array, order: Array, first: int, last: int, pivot: float, or_equal: bool
-) -> Any:
-    """Move the keys below the pivot to the front, and return the place after them.
-
-    No branch depends on a key, as those cannot be predicted.
-    """
-    split = np.uint64(first)
-    for place in range(np.uint64(first), np.uint64(last)):
-        key, row = keys[place], order[place]
-        keys[place], order[place] = keys[split], order[split]
-        keys[split], order[split] = key, row
-        split += np.uint64((key < pivot) | (or_equal & (key == pivot)))
-    return np.int64(split)

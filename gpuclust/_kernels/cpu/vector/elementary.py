@@ -1,6 +1,6 @@
-"""Vector exp and log, to within a few units in the last place.
+"""Vector exp, log and asin, to within a few units in the last place.
 
-`exp` and `log` are for kernels. `emit_exp` and `emit_log` give their IR, for other intrinsics.
+`exp`, `log` and `asin` are for kernels. `emit_exp` and `emit_log` give IR, for other intrinsics.
 """
 
 import math
@@ -111,5 +111,15 @@ def emit_log(builder: Any, x: Any) -> Any:
     return builder.select(is_normal, result, builder.fadd(x, emit.floats(-math.inf)))
 
 
+def _emit_asin(builder: Any, x: Any) -> Any:
+    """Emit asin(x), as a call of the C library for each lane."""
+    name = "asin" if x.type.element == ir.DoubleType() else "asinf"
+    for lane in map(llvm.INT32, range(x.type.count)):
+        angle = llvm.call(builder, name, x.type.element, builder.extract_element(x, lane))
+        x = builder.insert_element(x, angle, lane)
+    return x
+
+
+asin = unary(_emit_asin)
 exp = unary(emit_exp)
 log = unary(emit_log)
