@@ -60,6 +60,8 @@ def test_the_example_runs(name, monkeypatch, tmp_path):
     [
         ("cluster", "KMeans MiniBatchKMeans AgglomerativeClustering SpectralClustering"),
         ("cluster.hierarchy", "linkage"),
+        ("cluster", "DBSCAN HDBSCAN"),
+        ("neighbors", "kneighbors_graph"),
         ("mixture", "GaussianMixture"),
         ("decomposition", "PCA"),
     ],

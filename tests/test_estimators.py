@@ -13,6 +13,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuclust import (
+    DBSCAN,
+    HDBSCAN,
     LVQ,
     PCA,
     AgglomerativeClustering,
@@ -46,6 +48,8 @@ X = X.round()
 def exemptions(estimator):
     if isinstance(estimator, PCA | LVQ | SelfOrganizingMap):
         return {}
+    if isinstance(estimator, DBSCAN):
+        return {"check_sample_weight_equivalence_on_dense_data": "a row of weight 0 can be core"}
     return {"check_sample_weight_equivalence_on_dense_data": "the start is drawn at random"}
 
 
@@ -64,6 +68,8 @@ def estimator(request):
         VDMEncoder(),
         AgglomerativeClustering(),
         SpectralClustering(3),
+        DBSCAN(),
+        HDBSCAN(),
     ],
     expected_failed_checks=exemptions,
 )

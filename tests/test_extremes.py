@@ -31,6 +31,8 @@ MODELS = [
     g.SpectralClustering(4),
     g.SpectralClustering(4, affinity="rbf"),
     *(g.AgglomerativeClustering(4, linkage=name) for name in LINKAGES),
+    g.DBSCAN(),
+    g.HDBSCAN(),
 ]
 
 
@@ -52,6 +54,9 @@ def assert_clean_rows_stay_apart(model, rows, truth, weights, is_clean):
     takes_weights = has_fit_parameter(model, "sample_weight")
     model.fit(rows, truth, **({"sample_weight": weights} if takes_weights else {}))
     labels = host(model.predict(rows) if is_classifier(model) else model.labels_)
+    if isinstance(model, g.DBSCAN | g.HDBSCAN):
+        assert np.mean(labels[is_clean] < 0) < 0.3
+        is_clean = is_clean & (labels >= 0)
     assert homogeneity_score(truth[is_clean], labels[is_clean]) == pytest.approx(1)
     for name, value in vars(model).items():
         if name.endswith("_") and (values := np.asarray(host(value))).dtype.kind == "f":

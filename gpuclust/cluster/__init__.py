@@ -1,5 +1,7 @@
 """Clustering estimators and functions."""
 
+from gpuclust.cluster.density.dbscan import DBSCAN
+from gpuclust.cluster.density.hdbscan import HDBSCAN
 from gpuclust.cluster.hierarchy import linkage
 from gpuclust.cluster.hierarchy.agglomerative import AgglomerativeClustering
 from gpuclust.cluster.kmeans.estimator import KMeans
@@ -13,6 +15,8 @@ from gpuclust.cluster.spectral.embedding import kernel_eigh
 from gpuclust.cluster.spectral.estimator import SpectralClustering
 
 __all__ = [
+    "DBSCAN",
+    "HDBSCAN",
     "LVQ",
     "AgglomerativeClustering",
     "CompetitiveLearning",

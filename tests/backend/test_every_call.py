@@ -36,6 +36,8 @@ ESTIMATORS = [
     gpuclust.LVQ(max_iter=2, **SEEDED),
     gpuclust.CompetitiveLearning(3, algorithm="batch", init="k-means++", **SEEDED),
     gpuclust.ScatterClustering(3, algorithm="batch", n_init=1, **SEEDED),
+    gpuclust.DBSCAN(),
+    gpuclust.HDBSCAN(store_centers="both"),
     gpuclust.SpectralClustering(3, **SEEDED),
     gpuclust.SpectralClustering(3, affinity="rbf", assign_labels="cluster_qr", **SEEDED),
     *(
@@ -45,7 +47,7 @@ ESTIMATORS = [
 ]
 ON_ROWS = (
     *("predict", "predict_proba", "transform", "score_samples", "bic"),
-    *("hit_counts", "quantization_error", "topographic_error"),
+    *("hit_counts", "quantization_error", "topographic_error", "membership_vectors"),
 )
 FUNCTIONS = {
     "cosine": lambda X, **on: metrics.pairwise_distances(X, X[:9], "cosine", **on),
@@ -57,6 +59,8 @@ FUNCTIONS = {
     "silhouette": lambda X, **on: metrics.silhouette_samples(X, TRUTH, **on),
     "sampled": lambda X, **on: metrics.silhouette_score(X, TRUTH, sample_size=50, **SEEDED, **on),
     "geometry": lambda X, **on: metrics.cluster_geometry(X, TRUTH, **on)[1:],
+    "dbcv": lambda X, **on: metrics.dbcv_score(X, TRUTH, **on),
+    "graph": lambda X, **on: gpuclust.kneighbors_graph(X, 3, "distance", **on).sum(),
     "dunn": lambda X, **on: metrics.dunn_score(X, TRUTH, **on),
     "davies_bouldin": lambda X, **on: metrics.davies_bouldin_score(X, TRUTH, **on),
     "calinski_harabasz": lambda X, **on: metrics.calinski_harabasz_score(X, TRUTH, **on),

@@ -56,6 +56,11 @@ MODELS = {
         lambda: g.SpectralClustering(2, random_state=0).fit(X),
         lambda m: m.affinity_matrix_ @ m.embedding_,
     ),
+    "DBSCAN": (lambda: g.DBSCAN(metric="seuclidean").fit(X), lambda m: m.predict(1.2 * X)),
+    "HDBSCAN": (
+        lambda: g.HDBSCAN(4, store_centers="both").fit(FRAME),
+        lambda m: m.membership_vectors(1.2 * FRAME),
+    ),
     "CompetitiveLearning": (
         lambda: g.CompetitiveLearning(2, random_state=0).fit(X),
         lambda m: m.predict(X),
@@ -70,8 +75,9 @@ MODELS = {
         lambda m: m.transform(X).to_numpy(),
     ),
     "VDMEncoder": (lambda: g.VDMEncoder().fit(MIXED, CLASSES), lambda m: m.transform(MIXED)),
-    "TableModel": (_table_model, lambda m: m.label(TABLE, "numpy")),
+    "TableModel": (_table_model, lambda m: m.label(TABLE, "numpy").clusters),
 }
+FIRST_MODELS = [name for name in MODELS if name not in ("DBSCAN", "HDBSCAN")]  # those of format 1
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"format-{FORMAT_VERSION}")

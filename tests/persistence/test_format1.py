@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from gpuclust import load, save
-from tests.persistence.models import CLASSES, MIXED, MODELS, X
+from tests.persistence.models import CLASSES, FIRST_MODELS, MIXED, MODELS, X
 
 FOLDER = Path(__file__).with_name("format-1")
 RENAMED = {
@@ -41,7 +41,7 @@ def load_with(tmp_path):
     return load_changed
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", FIRST_MODELS)
 def test_no_attribute_is_lost_on_the_way_to_the_current_format(name, tmp_path):
     _, _, attributes = contents(name)
     expected = set().union(*(RENAMED.get(old, {old}) for old in attributes))

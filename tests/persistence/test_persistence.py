@@ -15,7 +15,7 @@ from sklearn import cluster
 
 import gpuclust
 from gpuclust import KMeans, load, save
-from tests.persistence.models import MODELS, X
+from tests.persistence.models import FIRST_MODELS, MODELS, X
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -35,8 +35,14 @@ def test_a_model_comes_back_whole(name, tmp_path):
     assert_array_equal(use(loaded), use(model))
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [
+        pytest.param(folder, name, id=f"{folder.name}-{name}")
+        for folder in FORMATS
+        for name in (FIRST_MODELS if folder.name == "format-1" else MODELS)
+    ],
+)
 def test_files_of_every_format_still_open(folder, name):
     with np.load(folder / "answers.npz") as answers:
         assert_allclose(MODELS[name][1](load(folder / f"{name}.npz")), answers[name], atol=1e-9)

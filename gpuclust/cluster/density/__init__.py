@@ -1,0 +1,1 @@
+"""Methods that find dense regions of any shape, and call the other rows noise."""
