@@ -9,7 +9,7 @@ import typer
 
 import gpuclust
 from gpuclust.cli import terminal
-from gpuclust.cli.methods import METHODS
+from gpuclust.cli.methods import METHODS, check_options
 
 if TYPE_CHECKING:
     from gpuclust.cli.tables.table import Table
@@ -24,6 +24,12 @@ class Backend(StrEnum):
 def _text_file_option(text: str, **settings: Any) -> Any:
     """Declare an option that the help lists among those for reading text files."""
     panel = "Reading text files (found out if not set)"
+    return typer.Option(help=text, rich_help_panel=panel, **settings)
+
+
+def _density_option(text: str, **settings: Any) -> Any:
+    """Declare an option that the help lists among those for DBSCAN and HDBSCAN."""
+    panel = "For dbscan and hdbscan (chosen from the rows if not set)"
     return typer.Option(help=text, rich_help_panel=panel, **settings)
 
 
@@ -102,6 +108,15 @@ def fit(
     ] = None,
     save: Annotated[Path | None, typer.Option(help="Save the model here, for predict.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    min_cluster_size: Annotated[
+        int | None, _density_option("The fewest rows in a cluster of hdbscan.", min=2)
+    ] = None,
+    min_samples: Annotated[
+        int | None, _density_option("The rows that make a place dense.", min=1)
+    ] = None,
+    eps: Annotated[
+        float | None, _density_option("dbscan's radius, after any standardising.")
+    ] = None,
     sep: Separator = None,
     decimal: DecimalMark = None,
     encoding: Encoding = None,
@@ -109,9 +124,10 @@ def fit(
 ) -> None:
     """Cluster the rows of a file, and judge the result."""
     with terminal.one_line_errors():
-        if method not in METHODS:
-            raise ValueError(f"--method must be one of {', '.join(METHODS)}, not {method!r}.")
         n_clusters = _parse_k(k)
+        options = {"eps": eps, "min_samples": min_samples, "min_cluster_size": min_cluster_size}
+        density = {name: value for name, value in options.items() if value is not None}
+        check_options(method, n_clusters, density)
         n_components = _parse_pca(pca)
         from gpuclust._persistence.table_model import TableModel
         from gpuclust.cli import fitting, picture
@@ -130,7 +146,7 @@ def fit(
             scale = not table.is_array and method != "bernoulli"
         model = TableModel(choice.numeric, choice.nominal, scale, n_components)
         report, labels, X = fitting.fit(
-            table, model, method, n_clusters, target, seed, backend.value
+            table, model, method, n_clusters, density, target, seed, backend.value
         )
         report["left_out"] = choice.left_out
 
@@ -173,10 +189,11 @@ def predict(
         else:
             for_terminal = not terminal.prints_to_a_file()
             terminal.print_bytes(output.as_csv(rows, ",", for_terminal))
-        typer.echo(
-            f"{len(labels):,} rows; {(labels < 0).sum():,} lack a value and get no cluster.",
-            err=True,
-        )
+        n_rows, n_complete = len(labels.is_complete), labels.is_complete.sum()
+        summary = f"{n_rows:,} rows; {n_rows - n_complete:,} lack a value and get no cluster"
+        if labels.n_noise:
+            summary += f"; {labels.n_noise:,} are noise"
+        typer.echo(f"{summary}.", err=True)
 
 
 @app.command()

@@ -11,7 +11,7 @@ import polars as pl
 import gpuclust
 from gpuclust._backend import Array
 from gpuclust._core.files import is_stream
-from gpuclust._persistence.table_model import TableModel
+from gpuclust._persistence.table_model import RowLabels, TableModel
 from gpuclust.cli.methods import fit_method
 from gpuclust.cli.prototypes import cluster_prototypes
 from gpuclust.cli.report import Report, describe_clusters, external_indices, internal_indices
@@ -31,7 +31,7 @@ class FitResult(NamedTuple):
     """The outcome of `fit`."""
 
     report: Report
-    labels: Array  # of every row of the table, with -1 for none
+    labels: RowLabels
     X: Array  # the complete rows, prepared
 
 
@@ -89,6 +89,7 @@ def fit(
     model: TableModel,
     method: str,
     n_clusters: int | None,
+    density: dict[str, Any],
     target: str | None,
     seed: int,
     backend: str,
@@ -96,26 +97,31 @@ def fit(
     """Fit ``model`` to the table, and judge the clusters. ``n_clusters=None`` chooses how many."""
     complete, X = model.fit_preparation(table, seed, backend)
     estimator, chosen_by = fit_method(
-        method, n_clusters, X, seed, backend=backend, verbose=sys.stderr.isatty()
+        method, n_clusters, density, X, seed, backend=backend, verbose=sys.stderr.isatty()
     )
-    labels = np.full(len(complete), -1)
-    labels[complete] = estimator.labels_
+    row_labels = RowLabels.of(complete, estimator.labels_)
+    labels = row_labels.clusters
 
-    indices = internal_indices(X, estimator.labels_, seed, estimator.backend_)
+    is_clustered = estimator.labels_ >= 0
+    clustered = X[is_clustered] if row_labels.n_noise else X
+    indices = internal_indices(clustered, estimator.labels_[is_clustered], seed, estimator.backend_)
     cluster_names = None
     if target is not None:
         classes = table.texts(target)
         known = complete & np.not_equal(classes, None)  # type: ignore[call-overload]
         if not known.any():
             raise ValueError(f"The --target column {target!r} is empty.")
-        cluster_names = gpuclust.metrics.majority_labels(labels[known], classes[known])
-        indices |= external_indices(classes[known], labels[known])
+        known &= labels >= 0
+        if known.any():
+            cluster_names = gpuclust.metrics.majority_labels(labels[known], classes[known])
+            indices |= external_indices(classes[known], labels[known])
     model.set_clustering(estimator.set_params(verbose=False), cluster_names)
 
     clusters = describe_clusters(table, model, labels)
     report = {
         "rows": len(labels),
         "rows_without_cluster": int(np.sum(~complete)),
+        "noise": row_labels.n_noise,
         "columns": list(model.numeric),
         "nominal": list(model.nominal),
         "standardised": model.scale,
@@ -127,7 +133,7 @@ def fit(
         "clusters": clusters,
         "indices": indices,
     }
-    return FitResult(report, labels, X)
+    return FitResult(report, row_labels, X)
 
 
 def save(model: TableModel, X: Array, path: Path, seed: int, backend: str) -> None:

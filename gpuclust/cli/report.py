@@ -97,13 +97,18 @@ def print_report(report: Report) -> None:
     console.print()
 
     clusters = report["clusters"]
+    if not clusters:
+        console.print(
+            "Every row is noise. Lower --min-samples or --min-cluster-size, or raise --eps."
+        )
+        return
     # At its natural width: a wrapped or shortened number would mislead.
     _console(width=10_000).print(_cluster_grid(clusters[:_MAX_SHOWN]))
     if max(len(clusters), len(clusters[0]["centre"])) > _MAX_SHOWN:
         console.print(f"Only the first {_MAX_SHOWN} are shown; --json has all.")
     console.print()
 
-    n_clustered = report["rows"] - report["rows_without_cluster"]
+    n_clustered = report["rows"] - report["rows_without_cluster"] - report["noise"]
     for name, value in report["indices"].items():
         hint = _HINTS[name]
         if name == "silhouette" and n_clustered > MAX_SILHOUETTE_ROWS:
@@ -123,6 +128,13 @@ def _summary_lines(report: Report) -> dict[str, str]:
     if n_skipped := report["rows_without_cluster"]:
         rows += f", of which {n_skipped:,} lack a value or are a total, and get no cluster"
 
+    noise = ""
+    if report["noise"]:
+        fraction = report["noise"] / (report["rows"] - n_skipped)
+        noise = (
+            f"{report['noise']:,} rows ({fraction:.1%}), labelled -1 and left out of the indices"
+        )
+
     columns = _listed(report["columns"])
     if columns and report["standardised"]:
         columns += "; standardised (--no-scale keeps their units)"
@@ -140,6 +152,7 @@ def _summary_lines(report: Report) -> dict[str, str]:
         "Left out": _listed([f"{name} ({reason})" for name, reason in report["left_out"].items()]),
         "PCA": f"{report['pca_components']} components" if report["pca_components"] else "",
         "Method": method,
+        "Noise": noise,
     }
 
 

@@ -43,7 +43,7 @@ class Scorer(NamedTuple):
 
     X: Any  # what the models are fitted to
     silhouette_rows: Rows  # the same, or distances made from precomputed affinities
-    metric_options: dict[str, Any]  # ``metric``, with any ``p`` or ``VI``
+    metric_options: dict[str, Any]  # ``metric``, with any parameters that it has
     sample_size: int
     seed: int
     backend: str

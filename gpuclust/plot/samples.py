@@ -13,7 +13,15 @@ from gpuclust._core.validation import as_table, to_host_float64
 from gpuclust.decomposition.pca import PCA
 from gpuclust.metrics.labels import Labels, encode
 from gpuclust.metrics.silhouette import silhouette_samples
-from gpuclust.plot.style import axes_or_new, cluster_colours, escape, mark_x, use_integer_ticks
+from gpuclust.plot.style import (
+    NOISE_COLOUR,
+    axes_or_new,
+    cluster_colours,
+    escape,
+    label_colours,
+    mark_x,
+    use_integer_ticks,
+)
 
 # These change what is drawn.
 _MAX_POINTS = 20_000  # more would only hide each other
@@ -41,7 +49,8 @@ def clusters(
     X : array of shape (n_samples, n_features)
         The samples.
     labels : array of shape (n_samples,)
-        The cluster of each sample. Labels may be of any type.
+        The cluster of each sample. Labels may be of any type. A negative number is noise, which is
+        drawn in grey beneath the clusters, unless its row has NaN or infinity.
     ax : matplotlib.axes.Axes, optional
         The axes to draw on. By default those of a new figure.
     column_names : sequence of str, optional
@@ -140,7 +149,8 @@ def silhouette(
     X : array of shape (n_samples, n_features) or (n_samples, n_samples)
         The samples, or their distances if ``metric="precomputed"``.
     labels : array of shape (n_samples,)
-        The cluster of each sample. Labels may be of any type.
+        The cluster of each sample. Labels may be of any type. A negative number is noise, which is
+        left out.
     ax : matplotlib.axes.Axes, optional
         The axes to draw on. By default those of a new figure.
     metric : str, default="euclidean"
@@ -165,7 +175,8 @@ def silhouette(
     >>> plot.silhouette([[0], [1], [10], [11]], [0, 0, 1, 1], Figure().subplots()).get_xlabel()
     'silhouette (mean 0.90)'
     """
-    X, codes, all_labels = _subsample(X, labels, is_precomputed=metric == "precomputed")
+    is_precomputed = metric == "precomputed"
+    X, codes, all_labels = _subsample(*_without_noise(X, labels, is_precomputed), is_precomputed)
     silhouettes = to_host_float64(silhouette_samples(X, codes, metric=metric, **metric_options))
     # Small clusters are oversampled, so each point is weighted by how many it stands for.
     samples_per_point = all_labels.sizes / np.bincount(codes)
@@ -203,19 +214,42 @@ class _Subset(NamedTuple):
 
 
 def _subsample(X: Any, labels: Any, is_precomputed: bool = False) -> _Subset:
-    """Return the samples to draw, shuffled so that no cluster is drawn over another."""
+    """Return the samples to draw: any noise first, then shuffled so that no cluster is on top."""
     X = as_table(X)
-    xp = namespace(X)
     n_samples = X.shape[0]
     all_labels = encode(labels, "labels", n_samples)
     probabilities = np.maximum(_MAX_POINTS / n_samples, _MIN_POINTS_PER_CLUSTER / all_labels.sizes)
     rng = np.random.default_rng(0)
     is_chosen = rng.random(n_samples) < probabilities[all_labels.codes]
     chosen = rng.permutation(np.flatnonzero(is_chosen))
-    rows = xp.take(X, constant(chosen, X), axis=0)
-    if is_precomputed and X.shape[1] == n_samples:  # any other shape is refused later
-        rows = xp.take(rows, constant(chosen, X), axis=1)
-    return _Subset(to_host(rows), all_labels.codes[chosen], all_labels)
+    rows, codes = to_host(_take(X, chosen, is_precomputed)), all_labels.codes[chosen]
+    is_noise = all_labels.is_noise[codes]
+    if is_noise.any():
+        has_place = np.isfinite(rows).all(axis=1)
+        order = np.r_[np.flatnonzero(is_noise & has_place), np.flatnonzero(~is_noise)]
+        rows, codes = rows[order], codes[order]
+    return _Subset(rows, codes, all_labels)
+
+
+def _without_noise(X: Any, labels: Any, is_precomputed: bool) -> tuple[Array, Array]:
+    """Return the samples that are in a cluster, and their labels."""
+    X = as_table(X)
+    encoded = encode(labels, "labels", X.shape[0])
+    if not encoded.is_noise.any():
+        return X, labels
+    if encoded.is_noise.all():
+        raise ValueError("Every row is noise, so there is no cluster to draw.")
+    kept = np.flatnonzero(~encoded.is_noise[encoded.codes])
+    return _take(X, kept, is_precomputed), encoded.names[encoded.codes[kept]]
+
+
+def _take(X: Array, indexes: Array, is_precomputed: bool) -> Array:
+    """Return these rows, and of a square table of distances also only these columns."""
+    xp = namespace(X)
+    rows = xp.take(X, constant(indexes, X), axis=0)
+    if is_precomputed and X.shape[1] == X.shape[0]:  # any other shape is refused later
+        rows = xp.take(rows, constant(indexes, X), axis=1)
+    return rows
 
 
 class _Plane(NamedTuple):
@@ -270,7 +304,8 @@ def _draw_points(
         y_label = plane.axis_labels[1]
 
     labels = subset.all_labels.names.tolist()
-    colours = cluster_colours(len(labels))
+    is_noise = subset.all_labels.is_noise
+    colours = label_colours(is_noise)
     ax.scatter(
         x,
         y,
@@ -282,25 +317,29 @@ def _draw_points(
     )
     ax.set(xlabel=escape(plane.axis_labels[0]), ylabel=escape(y_label))
 
-    if len(labels) <= _MAX_LEGEND_ENTRIES:
-        _draw_legend(ax, labels, colours, cluster_names)
+    if np.sum(~is_noise) <= _MAX_LEGEND_ENTRIES:
+        _draw_legend(ax, labels, is_noise, cluster_names)
         return
     for code, label in enumerate(labels):
-        if label in cluster_names:
+        if label in cluster_names and not is_noise[code]:
             is_member = subset.codes == code
             middle = np.median(x[is_member]), np.median(y[is_member])
             ax.annotate(escape(cluster_names[label]), middle, ha="center", fontsize=7)
 
 
 def _draw_legend(
-    ax: Axes, labels: list[Any], colours: Array, cluster_names: Mapping[Any, str]
+    ax: Axes, labels: list[Any], is_noise: Array, cluster_names: Mapping[Any, str]
 ) -> None:
-    """Draw a legend beside the axes, with each label's colour and any name that it has."""
-    dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
-    texts = [
-        escape(f"{label}: {cluster_names[label]}" if label in cluster_names else label)
-        for label in labels
+    """Draw a legend beside the axes: each cluster's colour and any name, and last the noise."""
+    entries = [
+        (colour, escape(f"{label}: {cluster_names[label]}" if label in cluster_names else label))
+        for label, colour, noise in zip(labels, label_colours(is_noise), is_noise, strict=True)
+        if not noise
     ]
+    if is_noise.any():
+        entries.append((NOISE_COLOUR, "noise"))
+    dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour, _ in entries]
+    texts = [text for _, text in entries]
     ax.legend(dots, texts, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 

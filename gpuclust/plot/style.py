@@ -7,10 +7,12 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.ticker import MaxNLocator
 
 from gpuclust._backend import Array
+
+NOISE_COLOUR = "0.75"
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
@@ -32,11 +34,24 @@ def mark_x(ax: Axes, x: float) -> None:
     ax.axvline(x, color="0.2", linestyle="--")
 
 
-def cluster_colours(n_clusters: int) -> Array:
-    """Return (n_clusters, 4) RGBA colours, which repeat after 20."""
-    palette = colormaps["tab10" if n_clusters <= 10 else "tab20"]
-    assert isinstance(palette, ListedColormap)
-    return palette(np.arange(n_clusters) % palette.N)
+def cluster_colours(n_clusters: int, with_grey: bool = True) -> Array:
+    """Return (n_clusters, 4) RGBA colours, which repeat after at most 20."""
+    for name in ("tab10", "tab20"):
+        palette = colormaps[name]
+        assert isinstance(palette, ListedColormap)
+        colours = palette(np.arange(palette.N))
+        if not with_grey:
+            colours = colours[np.ptp(colours[:, :3], axis=1) > 0]
+        if n_clusters <= len(colours):
+            break
+    return colours[np.arange(n_clusters) % len(colours)]
+
+
+def label_colours(is_noise: Array) -> Array:
+    """Return an RGBA colour for each label. Noise is grey, and then no cluster is."""
+    colours = np.tile(to_rgba(NOISE_COLOUR), (len(is_noise), 1))
+    colours[~is_noise] = cluster_colours(np.sum(~is_noise), with_grey=not is_noise.any())
+    return colours
 
 
 def escape(text: Any) -> str:

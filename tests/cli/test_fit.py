@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import silhouette_score
+from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
 import gpuclust
@@ -66,7 +68,7 @@ def test_the_defaults_do_not_mislead():
     )
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"bernoulli"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"bernoulli", "dbscan", "hdbscan"}))
 @pytest.mark.parametrize("k", ["2", "auto"])
 def test_every_method_fits_saves_and_predicts(method, k):
     options = f"-k {k} --method {method} --columns größe,depth"
@@ -79,6 +81,40 @@ def test_every_method_fits_saves_and_predicts(method, k):
     assert [row["cluster"] for row in written("new-out.csv")][::-1] == [
         row["cluster"] for row in written()
     ]
+
+
+@pytest.mark.parametrize("method", ["dbscan", "hdbscan"])
+def test_noise_is_counted_apart_from_unread_rows_and_is_not_judged(method):
+    rows, truth = blobs([[0, 0], [20, 0]], 100, 1)
+    rows = np.r_[rows, [[10, 90], [-70, 5], [90, -60], [np.nan, 1]]]
+    kinds = [*np.array(["a", "b"])[truth], "a", "a", "b", "b"]
+    pl.DataFrame({"x": rows[:, 0], "y": rows[:, 1], "kind": kinds}).write_csv("in.csv")
+    command = f"fit in.csv --method {method} --target kind --out out.csv --save m --plot p.png"
+    report = json.loads(run(f"{command} --json"))
+    cells = [row["cluster"] for row in written()]
+    assert cells[-4:] == ["-1", "-1", "-1", ""]
+    assert (report["k"], report["rows_without_cluster"], report["noise"]) == (
+        2,
+        1,
+        cells.count("-1"),
+    )
+    assert sum(cluster["size"] for cluster in report["clusters"]) == 203 - report["noise"]
+    assert report["indices"]["adjusted_rand"] == 1
+    labels = np.array(cells[:-1], int)
+    judged = StandardScaler().fit_transform(rows[:-1])[labels >= 0], labels[labels >= 0]
+    assert report["indices"]["silhouette"] == pytest.approx(silhouette_score(*judged))
+    assert f"Noise     {report['noise']} rows" in run(command)
+    assert run("predict m in.csv") == Path("out.csv").read_text("utf-8")
+
+
+def test_options_for_density():
+    text = run("fit in.csv --method dbscan --eps 1e-6 --min-samples 3 --target kind --plot p.png")
+    assert "--eps 1e-06 and --min-samples 3" in text
+    assert "Every row is noise" in text
+    assert "--min-cluster-size 9" in run("fit in.csv --method hdbscan --min-cluster-size 9")
+    assert "Leave out -k" in run("fit in.csv --method hdbscan -k 3", fails=True)
+    assert "--eps is for --method dbscan" in run("fit in.csv --eps 1", fails=True)
+    assert "only 40 rows" in run("fit in.csv --method hdbscan --min-samples 41", fails=True)
 
 
 @pytest.mark.parametrize("seed", [8, 11, 17])
@@ -176,7 +212,7 @@ def test_one_column_of_decimal_commas():
         ("in.csv --plot out.txt", ".png"),
         ("in.csv -k 0", "-k"),
         ("in.csv -k 41", "only 40 rows"),
-        ("in.csv --method dbscan", "--method"),
+        ("in.csv --method optics", "--method"),
         ("in.csv --columns height", "no column 'height'"),
         ("absent.csv", "absent.csv"),
     ],

@@ -32,6 +32,35 @@ def test_clusters(backend, ax, n_features):
     )
 
 
+@pytest.mark.parametrize("n_clusters", [3, 10, 30])
+def test_noise_alone_is_grey_and_lies_beneath(ax, n_clusters):
+    labels = np.where(np.arange(len(X)) % 7, np.arange(len(X)) % n_clusters, -1)
+    plot.clusters(np.r_[X, [[np.nan, 0]]], np.r_[labels, -3], ax)
+    is_grey = np.ptp(ax.collections[0].get_facecolors()[:, :3], axis=1) == 0
+    assert is_grey.tolist() == sorted(labels < 0, reverse=True)
+    if n_clusters <= 20:
+        names = [text.get_text() for text in ax.get_legend().get_texts()]
+        assert names == [*map(str, range(n_clusters)), "noise"]
+
+
+def test_silhouettes_leave_noise_out(ax):
+    plot.silhouette(np.r_[X, [[99, 99]]], np.r_[TRUTH, -1], ax)
+    assert f"{silhouette_score(X, TRUTH):.2f}" in ax.get_xlabel()
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["0", "1", "2"]
+
+
+def test_condensed_tree(ax):
+    model = g.HDBSCAN(20, 5).fit(np.r_[X, [X[0]] * 5, [[99, 99]]])
+    icicles = plot.condensed_tree(model, ax).collections[0]
+    widths = [np.ptp(path.vertices[:, 0]) for path in icicles.get_paths()]
+    assert_allclose(sorted(widths)[:3], 0.9 * np.sort(np.bincount(model.labels_[:-1])))
+    assert np.isfinite(ax.get_ylim()).all()
+    dots = plot.clusters(model.training_rows_, model.labels_, Figure().subplots()).collections[0]
+    assert_allclose(
+        *(np.unique(drawn.get_facecolors()[:, :3], axis=0) for drawn in (icicles, dots))
+    )
+
+
 def test_a_sample_keeps_a_tiny_cluster(ax):
     labels = np.arange(10**6) == 5
     points = plot.clusters(np.c_[labels, labels], labels, ax).collections[0].get_offsets()

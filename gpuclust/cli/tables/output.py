@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from gpuclust._backend import Array
 from gpuclust._core.files import is_stream, replacing
+from gpuclust._persistence.table_model import RowLabels
 from gpuclust.cli.tables import cells
 from gpuclust.cli.tables.table import Table
 
@@ -25,9 +25,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069](
 _MAYBE_FORMULA = r"^(?:[\s+=@＝＋－＠]|-[0-9]*\.?[0-9]*[^0-9.]|-[0-9]*\.[0-9]*\.)"  # noqa: RUF001
 
 
-def with_labels(table: Table, labels: Array, names: dict[int, str] | None) -> pl.DataFrame:
-    """Return the input's cells, then the clusters. A label of -1 becomes an empty cell."""
-    clusters = pl.Series("cluster", labels).replace(-1, None)
+def with_labels(table: Table, labels: RowLabels, names: dict[int, str] | None) -> pl.DataFrame:
+    """Return the input's cells, then the clusters: -1 for noise, and none for an incomplete row."""
+    clusters = pl.Series("cluster", labels.clusters).scatter(
+        np.flatnonzero(~labels.is_complete), None
+    )
     added = [clusters]
     if names:
         named = clusters.replace_strict(names, default=None, return_dtype=pl.String)
