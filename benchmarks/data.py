@@ -18,6 +18,7 @@ def make_table(
     spectrum, and ``"noise"`` has no structure. Three more kinds have clusters far smaller than
     their distance from the mean, which defeats a low-precision product: ``"tight"`` is 8 blobs,
     ``"cities"`` is 20 small places on a globe, and ``"incomes"`` is an income beside ages.
+    ``"uneven"`` is blobs of unequal sizes and spreads, with a tenth of the rows strewn among them.
     """
     rng = np.random.default_rng(0)
 
@@ -35,6 +36,15 @@ def make_table(
         rotation = np.linalg.qr(normal(n_features))[0]
         decay = np.sqrt(np.arange(1, n_features + 1, dtype="f4"))
         X = X @ (rotation / decay[:, None])
+    elif kind == "uneven":
+        # In few columns the centres need more room to stay apart.
+        centres = normal(n_clusters) * max(
+            2, 4 * n_clusters ** (1.5 / n_features) / n_features**0.5
+        )
+        labels = rng.choice(n_clusters, n_samples, p=rng.dirichlet(np.full(n_clusters, 3)))
+        X = X * rng.uniform(0.5, 1, n_clusters).astype("f4")[labels, None] + centres[labels]
+        is_noise = rng.random(n_samples) < 0.1
+        X[is_noise] = rng.uniform(centres.min(axis=0), centres.max(axis=0), X[is_noise].shape)
     elif kind == "tight":
         X += draw_from(10 * normal(8))
     elif kind == "cities":

@@ -12,8 +12,9 @@ import numpy as np
 
 from benchmarks.data import make_table
 from benchmarks.isolation import run_isolated
-from gpuclust import GaussianMixture, KMeans, SpectralClustering
+from gpuclust import DBSCAN, HDBSCAN, GaussianMixture, KMeans, SpectralClustering
 from gpuclust._backend import Array, Device, as_float64, constant, gpu, to_host
+from gpuclust._ops.ball_search import Ball, ball_search
 from gpuclust._ops.distances import EUCLIDEAN, Metric, distances, paired_squared_distances
 from gpuclust._ops.group_sums import group_sums
 from gpuclust._ops.kernel_apply import kernel_apply, label_reductions
@@ -44,6 +45,16 @@ def _second_moments(X: Array) -> Array:
     return soft_sums(X, _components(X), X[:_N_CLUSTERS], None, SecondMoments.FULL).second_moments
 
 
+def _has_neighbours(X: Array) -> Array:
+    ball = Ball(2.0 * _N_FEATURES, np.ones(len(X)))
+    return ball_search(as_float64(X), np.arange(70), np.linspace(1, len(X) / 4, 70), ball)[0]
+
+
+def _by_density(estimator: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a factory like the others, for a method that takes no count or seed."""
+    return lambda n_clusters, random_state, backend: estimator(backend=backend)
+
+
 OPERATIONS: dict[str, Callable[[Array], Array]] = {
     "nearest": lambda X: nearest(X, X[:70]),
     "group sums": lambda X: group_sums(X, _labels(X), as_float64(X[:_N_CLUSTERS])).table,
@@ -52,6 +63,7 @@ OPERATIONS: dict[str, Callable[[Array], Array]] = {
     "kernel product": lambda X: kernel_apply(X, X[:70], X[:70], Metric("squares", "decay", 0.01)),
     "label reductions": lambda X: label_reductions(X, X[:70], np.array([0, 9, 70]), EUCLIDEAN),
     "neighbours": lambda X: neighbours(X, np.arange(70), 10, Rules())[1],
+    "ball search": lambda X: _has_neighbours(X).astype(float),
     "E-step sums": _second_moments,
     "responsibilities": lambda X: soft_rows(X, _components(X), keep_memberships=True).memberships,
 }
@@ -59,6 +71,8 @@ ESTIMATORS: dict[str, Callable[..., Any]] = {
     "k-means": KMeans,
     "EM": GaussianMixture,
     "spectral": partial(SpectralClustering, affinity="rbf"),
+    "DBSCAN": _by_density(DBSCAN),
+    "HDBSCAN": _by_density(HDBSCAN),
 }
 
 

@@ -4,13 +4,14 @@
 ``cost`` on many tables. To add a call, add an entry to ``CALLS`` in the file of its topic.
 """
 
-from benchmarks.calls import graphs, kmeans, measures, mixtures, neural, workflows
+from benchmarks.calls import density, graphs, kmeans, measures, mixtures, neural, workflows
 
 CALLS = {
     **kmeans.CALLS,
     **mixtures.CALLS,
     **measures.CALLS,
     **graphs.CALLS,
+    **density.CALLS,
     **neural.CALLS,
     **workflows.CALLS,
 }

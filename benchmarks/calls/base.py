@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import cluster, decomposition, mixture
+from sklearn import cluster, decomposition, mixture, neighbors
 
 import gpuclust
 from benchmarks.data import make_table, some_rows
@@ -18,6 +18,7 @@ from gpuclust._backend import Array, to_host
 # scikit-learn's estimators in one namespace, as gpuclust has them.
 SKLEARN = SimpleNamespace(**vars(cluster) | vars(mixture) | vars(decomposition))
 FLOAT32_ONLY = ("float32",)
+MIN_SAMPLES = 11  # of the density methods
 
 Timed = Callable[[], Any]
 # It builds an unfitted estimator from ``gpuclust`` or `SKLEARN`.
@@ -50,6 +51,13 @@ class Problem:
     @cached_property
     def gamma(self) -> float | str:
         return float(1 / self.rows.shape[1])
+
+    @cached_property
+    def eps(self) -> float:
+        """The radius at which 85% of a sample of the rows are core rows."""
+        search = neighbors.NearestNeighbors(n_neighbors=MIN_SAMPLES, algorithm="brute")
+        cores = search.fit(self.rows).kneighbors(self.rows[:500])[0][:, -1]
+        return float(np.quantile(cores, 0.85)) or 1.0
 
     @cached_property
     def labels(self) -> Array:

@@ -102,6 +102,18 @@ def whole_fit_counts(dtype):
     yield "waits in k-means++ at k=1024", seeding["waits"], 100
 
 
+def density_counts(dtype):
+    """Yield the name, value and limit of each count for DBSCAN and HDBSCAN."""
+    X = make_table("uneven", 20_000, N_FEATURES, 50, dtype)
+    for model, max_launches in ((gpuclust.DBSCAN(), 60), (gpuclust.HDBSCAN(50, 11), 60)):
+        fit = partial(model.set_params(backend="cupy").fit, X)
+        with numbers_from_the_cpu():
+            _, spent = spent_on(fit), spent_on(fit)  # the first fit has the trials
+        name = f"`{type(model).__name__}` on 20k x {N_FEATURES}"
+        yield f"launches in {name}", spent["launches"], max_launches
+        yield f"waits in {name}", spent["waits"], max_launches
+
+
 def lloyd_centres(X, n_clusters, n_steps):
     """Return the centres at the start of each of Lloyd's steps, computed on the CPU."""
     centres = [some_rows(X, n_clusters)]
@@ -150,7 +162,7 @@ def main():
     counters = [partial(step_counts, method) for method in METHODS]
     failed = False
     print("| count | float32 | float64 | limit |\n|---|--:|--:|--:|")
-    for counter in [*counters, whole_fit_counts, filter_counts]:
+    for counter in [*counters, whole_fit_counts, density_counts, filter_counts]:
         in_float32 = list(counter("float32"))
         in_float64 = list(counter("float64"))
         for (name, single, limit), (_, double, _) in zip(in_float32, in_float64, strict=True):

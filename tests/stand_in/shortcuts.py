@@ -46,6 +46,8 @@ def numbers_from_the_cpu():
         def count_and_compute(*args):
             on_gpu(*args)
             result = on_cpu(*map(_as_host_argument, args))
+            if module_name in ("neighbours", "ball_search"):  # whose results are on the host
+                return result
             return moved(result, lambda array: Array(np.array(array, order="C")))
 
         return count_and_compute
