@@ -52,6 +52,16 @@ def test_penguin_example(monkeypatch, public_path, capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0.75
 
 
+def test_places_example(monkeypatch):
+    found = run_example("places.py", monkeypatch)
+    for model in (found["places"], found["hierarchy"]):
+        busy = model.labels_[:15_000]
+        truth = np.repeat(np.arange(4), [3000, 3000, 3000, 6000])
+        assert_same_partition(busy[busy >= 0], truth[busy >= 0])
+        assert np.mean(busy >= 0) > 0.97
+        assert np.mean(model.labels_[15_000:] < 0) > 0.7
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_sentence_example(monkeypatch):
     pytest.importorskip("sentence_transformers")
