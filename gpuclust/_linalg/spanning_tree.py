@@ -94,7 +94,7 @@ class _OutsiderSearch:
         )
         self.has_listed_outsider = np.full(n_samples, lists is not None)
         self.partners = np.arange(n_samples, dtype=np.int32)  # of the same group, if none is known
-        self.costs = self.cores.copy()
+        self.costs = self.cores.copy()  # to the partner if that is an outsider, else a lower bound
 
     def cheapest_edges(self, groups: Array, n_groups: int) -> Edges:
         """Return the cheapest edge to another of each group that has one, but for the largest."""

@@ -154,6 +154,8 @@ def fit(
             output.write(output.with_labels(table, labels, model.cluster_names_), out)
         if save:
             fitting.save(model, X, save, seed, backend.value)
+            if METHODS[method].k_parameter is None:
+                typer.echo(f"A {method} model holds rows of the table, to predict by.", err=True)
         if plot:
             picture.draw(plot, table, model, labels, X)
         if as_json:

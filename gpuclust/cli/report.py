@@ -131,9 +131,7 @@ def _summary_lines(report: Report) -> dict[str, str]:
     noise = ""
     if report["noise"]:
         fraction = report["noise"] / (report["rows"] - n_skipped)
-        noise = (
-            f"{report['noise']:,} rows ({fraction:.1%}), labelled -1 and left out of the indices"
-        )
+        noise = f"{report['noise']:,} of the rows ({fraction:.1%}), labelled -1 and left out of the indices"
 
     columns = _listed(report["columns"])
     if columns and report["standardised"]:
@@ -141,7 +139,9 @@ def _summary_lines(report: Report) -> dict[str, str]:
     elif columns:
         columns += "; in their own units"
 
-    method = f"{report['method']} on {report['backend']}, {report['k']} clusters"
+    method = f"{report['method']} on {report['backend']}, {report['k']} cluster"
+    if report["k"] != 1:
+        method += "s"
     if report["k_chosen_by"]:
         method += f" (chosen by {report['k_chosen_by']})"
 

@@ -1,6 +1,7 @@
 """The spread of clusters and their separation, and the indices that compare the two."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from gpuclust._core.validation import check_option
 from gpuclust._data import Block
 from gpuclust._ops.distances import Metric, distances, paired_distances
 from gpuclust.metrics.clusters import Clusters, open_clusters
-from gpuclust.metrics.metric import EmbeddedMetric
+from gpuclust.metrics.metric import EmbeddedMetric, on_unit_sphere, places_of
 
 
 class ClusterGeometry(NamedTuple):
@@ -239,7 +240,11 @@ def _embedded_centres(clusters: Clusters) -> tuple[Array, EmbeddedMetric]:
     """Return the clusters' means, embedded by their metric, and that metric."""
     if clusters.metric is None:
         raise ValueError('metric="precomputed" gives no centres. Pass the rows themselves.')
-    means, _ = clusters.means()
+    if clusters.metric.is_on_sphere:
+        vectors = replace(clusters, context=clusters.context.transformed(on_unit_sphere))
+        means = places_of(vectors.means()[0])
+    else:
+        means, _ = clusters.means()
     return clusters.metric.embed(means), clusters.metric
 
 

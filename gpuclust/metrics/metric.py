@@ -68,6 +68,11 @@ class EmbeddedMetric(NamedTuple):
     # The embedding of float64 differences between rows, if it is linear.
     linear_map: Callable[[Array], Array] | None = None
 
+    @property
+    def is_on_sphere(self) -> bool:
+        """Whether rows are angles, whose mean must be taken of their unit vectors."""
+        return self.base_metric.finish == "arc"
+
     def embed(self, X: Array, dtype: Any = None) -> Array:
         """Return the embedded rows of X in ``dtype``.
 
@@ -102,7 +107,9 @@ def check_options(name: str, p: float | None = None, VI: Any = None, V: Any = No
 def fitted_options(name: str, X: Array, options: dict[str, Any]) -> dict[str, Any]:
     """Return the options, with any that X decides filled in, to measure later rows alike."""
     if name == "seuclidean" and options.get("V") is None:
-        return options | {"V": _variances([X])}
+        # Their last bits follow the order of the rows, and would decide ties.
+        mantissas, exponents = np.frexp(_variances([X]))
+        return options | {"V": np.ldexp(mantissas.round(11), exponents)}
     if name == "mahalanobis" and options.get("VI") is None:
         factor = _factor_of_inverse(_covariance([X]))
         return options | {"VI": factor @ factor.T}
@@ -180,15 +187,15 @@ def _haversine(tables: list[Array]) -> EmbeddedMetric:
             f"The haversine metric needs 2 columns, latitude and longitude, not {n_features}."
         )
     # Unit vectors are measured from one amid them, so that float32 keeps their differences.
-    origin = _on_unit_sphere(central_point(tables[0])[None, :])
+    origin = on_unit_sphere(central_point(tables[0])[None, :])
 
     def embedding(X: Array, dtype: Any) -> Array:
-        return by_rows(lambda rows: _on_unit_sphere(rows) - to_device_of(origin, X), X, dtype)
+        return by_rows(lambda rows: on_unit_sphere(rows) - to_device_of(origin, X), X, dtype)
 
     return EmbeddedMetric(Metric("squares", "arc"), embedding)
 
 
-def _on_unit_sphere(places: Array) -> Array:
+def on_unit_sphere(places: Array) -> Array:
     """Return the float64 (n_samples, 3) unit vectors for rows of latitude and longitude."""
     xp = namespace(places)
     latitudes, longitudes = xp.unstack(as_float64(places), axis=1)
@@ -201,6 +208,13 @@ def _on_unit_sphere(places: Array) -> Array:
     radii = xp.cos(latitudes)
     coordinates = radii * xp.cos(longitudes), radii * xp.sin(longitudes), xp.sin(latitudes)
     return xp.stack(coordinates, axis=1)
+
+
+def places_of(vectors: Array) -> Array:
+    """Return the latitudes and longitudes toward which (n_samples, 3) vectors point."""
+    xp = namespace(vectors)
+    x, y, z = xp.unstack(vectors, axis=1)
+    return xp.stack([xp.atan2(z, xp.hypot(x, y)), xp.atan2(y, x)], axis=1)
 
 
 def _standardised_euclidean(tables: list[Array], V: Any) -> EmbeddedMetric:

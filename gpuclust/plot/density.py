@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust._backend import Array, to_host
 from gpuclust.cluster.density.condensed_tree import CondensedTree
+from gpuclust.cluster.density.hdbscan import HDBSCAN
 from gpuclust.plot.style import NOISE_COLOUR, axes_or_new, cluster_colours
 
 # These change what is drawn.
@@ -44,6 +45,8 @@ def condensed_tree(model: Any, ax: Axes | None = None) -> Axes:
     >>> [text.get_text() for text in ax.get_xticklabels()]
     ['0', '1']
     """
+    if not isinstance(model, HDBSCAN):
+        raise TypeError(f"Only HDBSCAN has a condensed tree, and this is a {type(model).__name__}.")
     check_is_fitted(model, "condensed_tree_")
     tree = CondensedTree.from_records(model.condensed_tree_)
     selected = to_host(model.selected_nodes_) - len(tree.row_clusters)

@@ -103,7 +103,7 @@ def test_noise_is_counted_apart_from_unread_rows_and_is_not_judged(method):
     labels = np.array(cells[:-1], int)
     judged = StandardScaler().fit_transform(rows[:-1])[labels >= 0], labels[labels >= 0]
     assert report["indices"]["silhouette"] == pytest.approx(silhouette_score(*judged))
-    assert f"Noise     {report['noise']} rows" in run(command)
+    assert f"Noise     {report['noise']} of the rows" in run(command)
     assert run("predict m in.csv") == Path("out.csv").read_text("utf-8")
 
 

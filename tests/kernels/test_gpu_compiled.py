@@ -97,7 +97,7 @@ def binaries(request, monkeypatch):
         soft_sums,
     ):
         monkeypatch.setattr(module, "launch", mock_launch, raising=False)
-        monkeypatch.setattr(module, "ready", np.ascontiguousarray)
+        monkeypatch.setattr(module, "ready", np.ascontiguousarray, raising=False)
     with np.errstate(all="ignore"):  # the mock leaves outputs unwritten
         yield built.values()
 

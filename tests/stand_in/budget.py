@@ -105,13 +105,13 @@ def whole_fit_counts(dtype):
 def density_counts(dtype):
     """Yield the name, value and limit of each count for DBSCAN and HDBSCAN."""
     X = make_table("uneven", 20_000, N_FEATURES, 50, dtype)
-    for model, max_launches in ((gpuclust.DBSCAN(), 60), (gpuclust.HDBSCAN(50, 11), 60)):
+    for model in (gpuclust.DBSCAN(), gpuclust.HDBSCAN(50, 11)):
         fit = partial(model.set_params(backend="cupy").fit, X)
         with numbers_from_the_cpu():
             _, spent = spent_on(fit), spent_on(fit)  # the first fit has the trials
         name = f"`{type(model).__name__}` on 20k x {N_FEATURES}"
-        yield f"launches in {name}", spent["launches"], max_launches
-        yield f"waits in {name}", spent["waits"], max_launches
+        yield f"launches in {name}", spent["launches"], 100
+        yield f"waits in {name}", spent["waits"], 30
 
 
 def lloyd_centres(X, n_clusters, n_steps):

@@ -62,7 +62,7 @@ def _as_host_argument(argument):
     """Return an operation's argument with NumPy arrays. A cache has fields for both forms."""
     if type(argument).__name__.endswith("Cache"):
         return argument
-    return moved(argument, lambda array: array.memory)
+    return moved(argument, lambda array: getattr(array, "memory", array))
 
 
 @contextmanager

@@ -21,8 +21,8 @@ ROOT = 0
 # The table that the hdbscan package's ``condensed_tree_.to_numpy()`` gives.
 RECORD = np.dtype([("parent", "i8"), ("child", "i8"), ("lambda_val", "f8"), ("child_size", "i8")])
 
-# This changes results. Heights or stabilities within this fraction of each other tie, so that the
-# rounding of values such as 0.1 decides nothing.
+# This changes results. Heights or stabilities within this fraction of each other tie, so that
+# float64's rounding of values such as 0.1 decides nothing.
 _TIED = 1e-10
 
 
@@ -32,7 +32,7 @@ class CondensedTree:
 
     parents: Array  # (n_clusters,); the root is its own
     births: Array  # (n_clusters,): the lambda at which each cluster parts from its parent
-    sizes: Array  # (n_clusters,)
+    sizes: Array  # (n_clusters,); rows that are infinitely far from all do not count
     row_clusters: Array  # (n_samples,)
     row_lambdas: Array  # (n_samples,): where each row leaves; infinite for many equal rows
 
@@ -52,6 +52,7 @@ class CondensedTree:
         n_clusters = run_loop(_condense, n_samples, matrix, min_cluster_size, *arrays)
         with np.errstate(divide="ignore", over="ignore"):
             births, row_lambdas = 1 / heights[:n_clusters], 1 / exits[:n_samples]
+        sizes[ROOT] = np.count_nonzero(row_lambdas)
         return cls(
             parents[:n_clusters], births, sizes[:n_clusters], clusters[:n_samples], row_lambdas
         )
@@ -64,7 +65,7 @@ class CondensedTree:
         return cls(
             parents=np.r_[ROOT, clusters["parent"] - n_samples],
             births=np.r_[0.0, clusters["lambda_val"]],
-            sizes=np.r_[n_samples, clusters["child_size"]],
+            sizes=np.r_[np.count_nonzero(rows["lambda_val"]), clusters["child_size"]],
             row_clusters=rows["parent"] - n_samples,
             row_lambdas=rows["lambda_val"],
         )
@@ -124,16 +125,14 @@ class CondensedTree:
 
         That is the first one born above it (Malzer and Baum, 2020).
         """
-        is_marked = is_marked.copy()
-        for cluster in np.flatnonzero(is_marked & (self.births * epsilon > 1)):
-            while self.births[cluster] * epsilon >= 1 and (
-                allow_root or self.parents[cluster] != ROOT
-            ):
-                cluster = self.parents[cluster]
-                if is_marked[cluster] and self.births[cluster] * epsilon > 1:
-                    break  # its own turn has marked the same ancestor
-            is_marked[cluster] = True
-        return is_marked
+        # For each cluster, the first of its line that is born above epsilon, or that must stop.
+        ancestors = np.arange(len(self.parents))
+        for cluster in np.flatnonzero(self.births * epsilon >= 1):
+            if allow_root or self.parents[cluster] != ROOT:
+                ancestors[cluster] = ancestors[self.parents[cluster]]
+        moved = is_marked.copy()
+        moved[ancestors[is_marked & (self.births * epsilon > 1)]] = True
+        return moved
 
     def highest_marked(self, is_marked: Array) -> Array:
         """Return, for each cluster, the highest marked one among it and its ancestors, or -1."""

@@ -28,6 +28,7 @@ from gpuclust.cluster.density.base import NOISE, BaseDensity
 from gpuclust.cluster.density.condensed_tree import CondensedTree
 from gpuclust.cluster.density.membership import Attachment, FlatClusters, attach
 from gpuclust.cluster.density.reachability import cut_at, reachability_edges
+from gpuclust.metrics.metric import on_unit_sphere, places_of
 from gpuclust.metrics.precomputed import check_symmetric
 from gpuclust.metrics.searches import (
     Given,
@@ -253,9 +254,9 @@ class HDBSCAN(BaseDensity):
                 )
 
             others = np.flatnonzero(faults)
-            never = Edges(np.full(len(others), rows[0]), others, np.full(len(others), np.inf))
+            at_infinity = Edges(np.full(len(others), rows[0]), others, np.full(len(others), np.inf))
             if len(others):
-                edges = Edges.concatenate([edges.renumbered(rows), never])
+                edges = Edges.concatenate([edges.renumbered(rows), at_infinity])
             matrix = linkage_matrix(edges.sorted(), context.n_samples)
             tree = CondensedTree.condense(matrix, min_cluster_size)
             clusters = selection.apply(tree)
@@ -303,11 +304,12 @@ class HDBSCAN(BaseDensity):
         array([ 0,  1, -1])
         """
         with self._new_rows(X, check_values=False) as (context, given, metric):
-            labels, finite = _set_apart(context, metric)
-            if not labels.all():
+            faults, finite = _set_apart(context, metric)
+            labels, is_finite = faults.copy(), faults == 0
+            if is_finite.any():
                 clusters = self._flat_clusters()
                 attached = self._attach(clusters, finite, given, metric)
-                labels[labels == 0] = clusters.labels_of(attached)
+                labels[is_finite] = clusters.labels_of(attached)
             return context.to_output(labels)
 
     def membership_vectors(self, X: Any = None) -> Array:
@@ -452,7 +454,12 @@ class HDBSCAN(BaseDensity):
         for label in range(len(starts) - 1):
             members = order[starts[label] : starts[label + 1]]
             fractions = constant(probabilities[members] / probabilities[members].sum(), X)
-            centroids[label, :] = xp.astype(fractions @ as_float64(take_rows(X, members)), X.dtype)
+            rows = as_float64(take_rows(X, members))
+            if self.metric == "haversine":
+                centroid = places_of(fractions[None, :] @ on_unit_sphere(rows))[0, :]
+            else:
+                centroid = fractions @ rows
+            centroids[label, :] = xp.astype(centroid, X.dtype)
             if self.store_centers != "centroid":
                 points = take_rows(space.X, members)
                 column = xp.astype(fractions[:, None], points.dtype)
@@ -467,7 +474,8 @@ class HDBSCAN(BaseDensity):
         """Return the fitted tree and its selection, on the host."""
         labels = np.maximum(to_host(self.labels_), NOISE)
         selected = to_host(self.selected_nodes_) - len(labels)
-        return FlatClusters(CondensedTree.from_records(self.condensed_tree_), selected, labels)
+        tree = CondensedTree.from_records(self.condensed_tree_)
+        return FlatClusters(tree, selected, labels, self._selection().epsilon)
 
     def _attach(
         self, clusters: FlatClusters, context: Context, given: Given, metric: NamedMetric
@@ -475,6 +483,7 @@ class HDBSCAN(BaseDensity):
         """Return where the new rows hang in the tree."""
         min_samples = self._min_samples()
         known = np.flatnonzero(to_host(self.labels_) >= NOISE)
+        _check_enough_rows(len(known), min_samples)
         # As in the hdbscan package, the first to be reached is sought among twice as many.
         n_neighbors = min(2 * min_samples, len(known))
         space: Space

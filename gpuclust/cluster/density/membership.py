@@ -41,6 +41,12 @@ def attach(
     return Attachment(rows, np.minimum(lambdas, tree.row_lambdas[rows]))
 
 
+def _is_in_root(tree: CondensedTree, lambdas: Array, epsilon: float) -> Array:
+    """Return which rows belong to the root as a flat cluster: as it holds all, only its densest."""
+    min_lambda = 1 / epsilon if epsilon else tree.deaths[ROOT]
+    return (lambdas >= min_lambda) & (lambdas > 0)
+
+
 @dataclass(frozen=True)
 class FlatClusters:
     """Clusters of the tree, none of which holds another, and the labels that they give."""
@@ -48,18 +54,18 @@ class FlatClusters:
     tree: CondensedTree
     selected: Array  # (n_labels,): the cluster of the tree for each label
     labels: Array  # (n_samples,)
+    epsilon: float
 
     @classmethod
     def of(cls, tree: CondensedTree, is_marked: Array, epsilon: float) -> "FlatClusters":
         """Return the highest of the marked clusters, numbered as their rows first appear."""
         owners = tree.highest_marked(is_marked)[tree.row_clusters]
-        if is_marked[ROOT]:  # which holds every row, so only its densest part counts
-            min_lambda = 1 / epsilon if epsilon else tree.deaths[ROOT]
-            owners[(tree.row_lambdas < min_lambda) | (tree.row_lambdas == 0)] = NOISE
+        if is_marked[ROOT]:
+            owners[~_is_in_root(tree, tree.row_lambdas, epsilon)] = NOISE
         labels = in_order_of_appearance(owners)
         selected = np.empty(labels.max() + 1, np.int64)
         selected[labels[labels >= 0]] = owners[labels >= 0]
-        return cls(tree, selected, labels)
+        return cls(tree, selected, labels, epsilon)
 
     @cached_property
     def known_rows(self) -> Attachment:
@@ -71,7 +77,7 @@ class FlatClusters:
         if not len(self.selected):
             return np.full(len(labels), NOISE)
         if self.selected[0] == ROOT:
-            is_member = attached.lambdas >= self.tree.row_lambdas[self.labels == 0].min()
+            is_member = _is_in_root(self.tree, attached.lambdas, self.epsilon)
         else:
             is_member = attached.lambdas > self.tree.births[self.selected[np.maximum(labels, 0)]]
         return np.where(is_member & (labels >= 0), labels, NOISE)

@@ -17,6 +17,8 @@ _HIGH_QUANTILE, _MAX_RATIO = 0.9, 1000
 # which narrows as the dimension rises, up to what gives a disc half as much area again.
 _MAX_MARGIN = 1.25
 _MIN_MARGIN = 1 + 1e-6  # so that rounding leaves out no row at the knee
+# With fewer distinct rows than this many times min_samples, each heap of equal ones is a cluster.
+_MIN_DISTINCT_PER_SAMPLE = 10
 _WEIGHT_ROUNDING = 1e-12  # so that weights such as fifty of 0.1 add up to 5, in any order
 
 # These change only speed, and bound the time and memory for very light rows.
@@ -33,7 +35,7 @@ def automatic_eps(space: Space, min_samples: int, weights: Array, is_ordinary: A
     """Return a radius at which the rows of clusters are core rows, and those of the noise are not.
 
     Equal rows count as one row with their weight. A row that is not ordinary has no say, unless
-    none is. The radius is 0 if every row has enough equals, or if no radius would make a core row.
+    none is. The radius is 0 for a few heaps of equal rows, or if no radius would make a core row.
     """
     if weight_needed(min_samples, weights.sum()) > 0:
         return 0.0
@@ -49,6 +51,10 @@ def automatic_eps(space: Space, min_samples: int, weights: Array, is_ordinary: A
             "neighbours. Give eps, lower min_samples, or store more distances."
         )
     is_known &= distances > 0
+    if not is_known.any() and space.n_samples >= _MIN_DISTINCT_PER_SAMPLE * min_samples:
+        weights = (weights > 0).astype(float)  # the rows are only repeated, so count each once
+        distances = _weighted_core_distances(space, max(min_samples, 2), weights)
+        is_known = (distances > 0) & (distances < np.inf) & (weights > 0)
     if (is_known & is_ordinary).any():
         is_known &= is_ordinary
     return _knee(distances[is_known], weights[is_known]) if is_known.any() else 0.0

@@ -162,6 +162,19 @@ def test_equal_rows_and_few_rows():
     assert DBSCAN().fit_predict([[0.0], [1.0]]).tolist() == [-1, -1]
 
 
+def test_automatic_eps_sees_through_repeated_rows():
+    X, truth = noisy_blobs(300, 2)
+    labels = DBSCAN().fit_predict(np.repeat(X[truth >= 0], 5, axis=0))
+    assert adjusted_rand_score(labels[::5], truth[truth >= 0]) > 0.9
+
+
+@pytest.mark.parametrize("seed", [7, 27, 30])
+def test_estimated_variances_do_not_depend_on_row_order(seed):
+    X = np.round(np.random.default_rng(seed).normal(size=(300, 2)) * 6)
+    model = DBSCAN(0.25, metric="seuclidean")
+    assert_same_clusters(model.fit_predict(X[::-1])[::-1], model.fit_predict(X))
+
+
 def test_a_large_eps_stores_no_neighbours():
     X = np.random.default_rng(0).random((30_000, 2))
     model = DBSCAN(0.5, min_samples=1000).fit(X[:3000])

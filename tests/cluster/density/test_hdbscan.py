@@ -10,8 +10,18 @@ from sklearn.datasets import make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 from gpuclust import DBSCAN, HDBSCAN, kneighbors_graph
+from gpuclust.metrics import davies_bouldin_score
 from gpuclust.metrics.metric import NAMES
-from tests.support import assert_same_clusters, hard_table, host, noisy_blobs, pd, rows_for, seeds
+from tests.support import (
+    assert_same_clusters,
+    blobs,
+    hard_table,
+    host,
+    noisy_blobs,
+    pd,
+    rows_for,
+    seeds,
+)
 
 X, TRUTH = noisy_blobs(300, 2)
 
@@ -184,6 +194,24 @@ def test_rows_with_nan_or_infinity_are_set_apart(backend):
     assert_allclose(host(model.membership_vectors())[1:-2], clean.membership_vectors(), atol=1e-9)
     assert host(model.dbscan_clustering(1.0))[[0, -2]].tolist() == [-3, -2]
     assert is_valid_linkage(host(model.linkage_matrix_))
+
+
+def test_a_single_cluster_ignores_rows_with_nan_and_predicts_by_epsilon():
+    model = HDBSCAN(10, 100, max_cluster_size=len(X), allow_single_cluster=True)
+    want = model.fit(X).cluster_persistence_
+    assert len(want) == 1
+    assert_allclose(model.fit(np.r_[X, X * np.nan]).cluster_persistence_, want)
+    wide = HDBSCAN(10, cluster_selection_epsilon=50, allow_single_cluster=True).fit(X)
+    assert wide.predict([[40, 0], [200, 0]]).tolist() == [0, -1]
+
+
+def test_centres_across_the_date_line(backend):
+    places, truth = blobs([[-0.3, np.pi], [0.85, 0.04]], 40, 0.01)
+    wrapped = backend.put(np.where(places > np.pi, places - 2 * np.pi, places))
+    model = HDBSCAN(20, metric="haversine", store_centers="centroid").fit(wrapped)
+    assert_allclose(np.sort(np.abs(host(model.centroids_)[:, 1])), [0.04, np.pi], atol=0.01)
+    turned = davies_bouldin_score(places - [0, 1], truth, metric="haversine")
+    assert davies_bouldin_score(wrapped, truth, metric="haversine") == pytest.approx(turned)
 
 
 def test_equal_rows():
