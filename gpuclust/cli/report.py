@@ -131,7 +131,7 @@ def _summary_lines(report: Report) -> dict[str, str]:
     noise = ""
     if report["noise"]:
         fraction = report["noise"] / (report["rows"] - n_skipped)
-        noise = f"{report['noise']:,} of the rows ({fraction:.1%}), labelled -1 and left out of the indices"
+        noise = f"{report['noise']:,} of the rows ({fraction:.1%}), labelled -1 and not judged"
 
     columns = _listed(report["columns"])
     if columns and report["standardised"]:

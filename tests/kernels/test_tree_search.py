@@ -5,8 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
+from benchmarks.data import make_table
 from gpuclust._kernels.cpu.neighbours import kth_neighbour, neighbours
 from gpuclust._kernels.cpu.search import traversal as search
+from gpuclust._ops.ball_search import Ball, ball_search
 from gpuclust._ops.distances import Metric
 from gpuclust._ops.neighbours import MutualReachability, NeighbourCache, Rules, WardCost
 from tests.support import HARD_TABLES, hard_table
@@ -92,6 +94,16 @@ def test_the_int16_scanner_is_left_out_where_it_would_rule_out_little(kind, is_u
     cache = NeighbourCache()
     neighbours(hard_table(kind, (600, 43), float), np.arange(600), 1, Rules(), cache)
     assert (cache.int16_scanner is not None) == is_used
+
+
+def test_a_ball_search_that_codes_only_the_first_features_loses_no_row():
+    X = make_table("blobs", 1500, 100, 60, float)
+    table = cdist(X, X, "sqeuclidean") + np.diag(np.full(len(X), np.inf))
+    ball, cache = Ball(165.0, np.ones(len(X))), NeighbourCache()
+    is_enough = ball_search(X, np.arange(len(X)), np.full(len(X), 5.0), ball, cache)[0]
+    assert 0.1 < is_enough.mean() < 0.9
+    assert cache.int16_scanner.lows.shape[1] < X.shape[1]
+    assert_array_equal(is_enough, np.sum(table <= ball.radius, axis=1) >= 5)
 
 
 def test_an_interrupt_stops_every_thread_in_the_middle_of_its_span(kernel_calls, monkeypatch):

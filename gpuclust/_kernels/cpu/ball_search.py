@@ -25,8 +25,8 @@ def ball_search(
         # An infinite core distance takes a row, and any node of such rows, out of the search.
         cost = MutualReachability(np.where(ball.weights, 0, np.inf))
     rules = Rules(ball.metric, cost, ball.groups)
-    traversal = Traversal.of(X, rules, len(queries), cache or NeighbourCache())
     radius = ball.radius / ball.metric.scale
+    traversal = Traversal.of(X, rules, len(queries), cache or NeighbourCache(), radius)
 
     def search(slots: Array | slice, max_scanned: int) -> tuple[Array, Array]:
         lacking = np.array(needed[slots], float)

@@ -23,8 +23,10 @@ _EPS = 2.0**-23  # of float32
 _MAX_NORM = 2.0**40  # below it, no scaled square overflows
 
 # These change only speed, and results by rounding.
-_N_SAMPLED_PAIRS = 256
+_N_SAMPLED_PAIRS = 512
 _MAX_RELATIVE_ERROR = 0.03  # of a close pair's square; with more, too many need refining
+# Features are left out only while few pairs come anywhere near the radius without them.
+_HEADROOM, _MAX_REFINED_FRACTION = 1.5, 0.04
 
 
 class Panels(NamedTuple):
@@ -89,11 +91,17 @@ class Int16Scanner(NamedTuple):
     refines: bool = True  # or else the bounds stand for the distances
 
     @classmethod
-    def of(cls, tree: KDTree, metric: Any) -> "Int16Scanner | None":
-        """Return the scanner, or None if its errors would swamp the distances of close rows."""
+    def of(cls, tree: KDTree, metric: Any, radius: float) -> "Int16Scanner | None":
+        """Return the scanner, or None if its errors would swamp the distances of close rows.
+
+        If only squares up to ``radius`` are sought, it may bound them by just the first features.
+        """
         points, (origin, scale) = tree.points, Frame.of(tree.points)
+        coded = slice(_n_deciding_features(points, radius))
         n_slots = round_up(len(points), COLUMNS) + COLUMNS
-        codes, norms, error = quantise(points, frozen(origin[None, :]), scale, n_slots)
+        codes, norms, error = quantise(
+            frozen(points[:, coded]), frozen(origin[None, coded]), scale, n_slots
+        )
         cosine_error = (1 + error) ** 2 - 1 + 32 * _EPS
         if not norms.max() < _MAX_NORM:
             return None
@@ -105,7 +113,8 @@ class Int16Scanner(NamedTuple):
         if np.mean(errors > _MAX_RELATIVE_ERROR * np.vecdot(differences, differences)) > 1 / 8:
             return None
         lows, highs = (
-            ((box - origin) * scale).astype(np.float32) for box in (tree.lows, tree.highs)
+            ((box[:, coded] - origin[coded]) * scale).astype(np.float32)
+            for box in (tree.lows, tree.highs)
         )
         return cls(
             points, lows, highs, metric, scale**2, frozen(origin), scale, codes, norms, cosine_error
@@ -148,6 +157,17 @@ class Int16Scanner(NamedTuple):
 
 
 Scanner = ExactScanner | Int16Scanner
+
+
+def _n_deciding_features(points: Array, radius: float) -> int:
+    """Return how many of the first features put nearly all pairs beyond a squared radius."""
+    firsts, seconds = np.random.default_rng(0).integers(len(points), size=(2, _N_SAMPLED_PAIRS))
+    squares = np.cumsum((points[firsts].astype(float) - points[seconds]) ** 2, axis=1)
+    suffices = np.mean(squares <= _HEADROOM * radius, axis=0) <= _MAX_REFINED_FRACTION
+    n_features = points.shape[1]
+    return (
+        min(round_up(int(suffices.argmax()) + 1, 16), n_features) if suffices.any() else n_features
+    )
 
 
 @method("load")

@@ -80,15 +80,20 @@ class Traversal(NamedTuple):
     pair_cost: int
 
     @classmethod
-    def of(cls, X: Array, rules: Rules, n_queries: int, cache: NeighbourCache) -> "Traversal":
-        """Return the traversal of X, with what the cache has from earlier ones."""
+    def of(
+        cls, X: Array, rules: Rules, n_queries: int, cache: NeighbourCache, radius: float = np.inf
+    ) -> "Traversal":
+        """Return the traversal of X, with what the cache has from earlier ones.
+
+        A ``radius`` that the searches will not look beyond changes only their speed.
+        """
         if cache.tree is None:
             cache.tree = KDTree.build(X)
         tree, metric = cache.tree, metrics.for_kernels(rules.metric)
         scanner: Scanner = ExactScanner(tree.points, tree.lows, tree.highs, metric)
         if metric.has_squares and X[0].nbytes >= _MIN_INT16_ROW_BYTES:
             if n_queries >= _MIN_INT16_QUERIES and not cache.has_tried_int16:
-                cache.int16_scanner = Int16Scanner.of(tree, metric)
+                cache.int16_scanner = Int16Scanner.of(tree, metric, radius)
                 cache.has_tried_int16 = True
             scanner = cache.int16_scanner or scanner
         pair_cost = metrics.pair_cost(rules.metric, X.shape[1])
