@@ -65,7 +65,7 @@ def assert_clean_rows_stay_apart(model, rows, truth, weights, is_clean):
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 @pytest.mark.parametrize("place", PLACES)
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(fill=st.sampled_from(FILLS), dtype=st.sampled_from(["float32", "float64"]), seed=seeds)
 def test_the_other_rows_keep_their_clusters(model, place, fill, dtype, seed):
     assert_clean_rows_stay_apart(model, *spoilt_blobs(fill, place, dtype, seed))

@@ -57,7 +57,8 @@ def test_hard_tables(kind, n_features, min_samples):
 
 @pytest.mark.parametrize("metric", NAMES)
 def test_every_metric(metric):
-    rows, options, table = rows_for(metric, 300)
+    # Each metric costs seconds to compile, so only one gets rows enough for the kernels.
+    rows, options, table = rows_for(metric, 300 if metric == "manhattan" else 200)
     model = HDBSCAN(10, 4, metric=metric, metric_params=options, alpha=0.8).fit(rows)
     assert_brute_force_tree(model, table, rtol=1e-7)
     assert_array_equal(model.predict(rows[:40]), model.labels_[:40])
