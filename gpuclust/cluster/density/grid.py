@@ -82,7 +82,7 @@ class Grid(NamedTuple):
         parents = np.arange(n_cells, dtype=np.int32)
         box = np.empty((2, self.points.shape[1]))
         has_cores = np.logical_or.reduceat(is_core, self.starts[:-1])
-        span = balanced_span(n_cells, _WORK_PER_ROW * n_samples // n_cells)
+        span = self._span()
         for start in range(0, n_cells, span):  # in turn, as they all change the same sets
             stop = min(start + span, n_cells)
             _link_cells(self, is_core, has_cores, parents, box, self._strips_at(start), start, stop)
@@ -100,10 +100,15 @@ class Grid(NamedTuple):
         nearest = Neighbours(nearest.indexes[is_border], nearest.costs[is_border])
         return row_is_core, groups, self.order[others[is_border]], nearest
 
+    def _span(self) -> int:
+        """Return how many cells one call of a kernel takes."""
+        n_cells = len(self.starts) - 1
+        return balanced_span(n_cells, _WORK_PER_ROW * len(self.order) // n_cells)
+
     def _over_cells(self, loop: Callable[..., None], *args: Any) -> None:
         """Call ``loop(grid, *args, strips, start, stop)`` for spans of cells, on all threads."""
         n_cells = len(self.starts) - 1
-        span = balanced_span(n_cells, _WORK_PER_ROW * len(self.order) // n_cells)
+        span = self._span()
         over_spans(lambda a, b: loop(self, *args, self._strips_at(a), a, b), n_cells, span)
 
     def _strips_at(self, cell: int) -> Array:

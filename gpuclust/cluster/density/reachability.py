@@ -44,9 +44,8 @@ def reachability_edges(
     stand_ins = kept.rows[kept.inverse]
     copies = np.flatnonzero(stand_ins != np.arange(space.n_samples))
     duplicates = Edges(stand_ins[copies], copies, np.zeros(len(copies)))
-    return Edges.concatenate([duplicates, edges.renumbered(kept.rows)]), core_distances[
-        kept.inverse
-    ]
+    edges = Edges.concatenate([duplicates, edges.renumbered(kept.rows)])
+    return edges, core_distances[kept.inverse]
 
 
 def cut_at(matrix: Array, height: float) -> Array:

@@ -25,6 +25,7 @@ _MAX_NORM = 2.0**40  # below it, no scaled square overflows
 # These change only speed, and results by rounding.
 _N_SAMPLED_PAIRS = 512
 _MAX_RELATIVE_ERROR = 0.03  # of a close pair's square; with more, too many need refining
+_MAX_VAGUE_FRACTION = 1 / 8  # of the sampled pairs that may exceed it, as refining a few is cheap
 # Features are left out only while few pairs come anywhere near the radius without them.
 _HEADROOM, _MAX_REFINED_FRACTION = 1.5, 0.04
 
@@ -110,7 +111,8 @@ class Int16Scanner(NamedTuple):
         sampled = np.linspace(1, len(points) - 1, _N_SAMPLED_PAIRS).astype(int)
         differences = (points[sampled].astype(float) - points[sampled - 1]) * scale
         errors = 2 * cosine_error * norms[sampled].astype(float) ** 2
-        if np.mean(errors > _MAX_RELATIVE_ERROR * np.vecdot(differences, differences)) > 1 / 8:
+        is_vague = errors > _MAX_RELATIVE_ERROR * np.vecdot(differences, differences)
+        if is_vague.mean() > _MAX_VAGUE_FRACTION:
             return None
         lows, highs = (
             ((box[:, coded] - origin[coded]) * scale).astype(np.float32)
